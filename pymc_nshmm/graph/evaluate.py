@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
-from numba import typeof, types
+from numba import typeof
 from numba.core.dispatcher import Dispatcher
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.utils import CheckParameterValue
@@ -150,7 +150,7 @@ def _compile(inputs: list[Variable], outputs: list[Variable]) -> Any:
     if isinstance(dispatcher, Dispatcher):
         examples = [np.empty((2,) * v.type.ndim, v.type.dtype) for v in inputs]
         examples += [cell.storage[0] for cell in function.input_storage[len(inputs) :]]
-        dispatcher.compile((types.StarArgTuple([typeof(example) for example in examples]),))
+        dispatcher.compile((typeof(tuple(examples)),))
     return function
 
 
