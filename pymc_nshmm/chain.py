@@ -1,0 +1,254 @@
+"""A chain with fixed parameters: checked arrays in, kernels called."""
+
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pymc_nshmm.checks import check_parameters, check_shape, floats, integers
+from pymc_nshmm.kernels.counts import new_counts
+from pymc_nshmm.kernels.densities import path_density, prior_path
+from pymc_nshmm.kernels.forward import (
+    FIRST_WIDTH,
+    NEGLIGIBLE,
+    Messages,
+    forward,
+    new_messages,
+)
+from pymc_nshmm.kernels.parameters import NO_CAP, Parameters, lay_out, restrict
+from pymc_nshmm.kernels.scores import score_steps, weigh
+from pymc_nshmm.kernels.smoother import normalise_rows, smooth
+from pymc_nshmm.kernels.tables import Tables, build_tables, whole_width
+from pymc_nshmm.kernels.tails import TABLE
+from pymc_nshmm.kernels.viterbi import viterbi
+from pymc_nshmm.kernels.wide import from_log
+from pymc_nshmm.passes import ImpossibleDataError, draw_path, over_sequences, raise_unless_done
+
+NOTHING_KNOWN = np.empty(0, np.int64)
+
+
+class Rules(NamedTuple):
+    """The part of a chain that no draw changes."""
+
+    families: tuple[tuple[int, int], ...]  # each state's duration family, and its shift
+    cap: int = NO_CAP
+    ongoing: bool = False
+    markov: bool = False
+
+    @classmethod
+    def of_markov_chain(cls, n_states: int) -> Self:
+        return cls(((TABLE, 0),) * n_states, cap=1, markov=True)
+
+    def arguments(self) -> tuple[np.ndarray, int, bool, bool]:
+        """The last four arguments of `lay_out`."""
+        return np.array(self.families, np.int64), self.cap, self.ongoing, self.markov
+
+
+def path_dtype(n_states: int) -> str:
+    return "int8" if n_states <= 128 else "int16"
+
+
+def path_seed(rng: Any) -> int:
+    return int(np.random.default_rng(rng).random() * 2**53)
+
+
+class Chain:
+    """A hidden semi-Markov chain on numpy arrays, with no model around it.
+
+    Methods take ``log_emissions``, the (T, N) table of log p(reading at t | state), and
+    ``lengths``, which splits its rows into independent sequences.
+
+    Parameters
+    ----------
+    initial : (N,) array
+        Probabilities of the first state.
+    weights : (N, N) array
+        Where a stay goes when it ends. The diagonal is zero; a row of zeros is absorbing.
+    durations : (N, D) array
+        Probabilities of each stay length, column 0 for one step.
+
+    Examples
+    --------
+    >>> chain = ns.Chain([1, 0], [[0, 1], [1, 0]], [[0, 1], [1, 0]])
+    >>> chain.viterbi(np.zeros((4, 2)))
+    array([0, 0, 1, 0], dtype=int8)
+    """
+
+    def __init__(self, initial: ArrayLike, weights: ArrayLike, durations: ArrayLike) -> None:
+        initial, weights = self._square("weights", initial, weights)
+        table = floats("durations", durations)
+        check_shape("durations", table.shape, (len(initial), "D"))
+        rules = Rules(((TABLE, 0),) * len(initial), cap=table.shape[1])
+        self._set(rules, initial[None], weights[None, None], table[None])
+
+    @classmethod
+    def markov(cls, initial: ArrayLike, transitions: ArrayLike) -> Self:
+        """A plain HMM, from its (N, N) transition matrix."""
+        initial, transitions = cls._square("transitions", initial, transitions)
+        rules, table = Rules.of_markov_chain(len(initial)), np.ones((1, len(initial), 1))
+        return cls.from_parameters(rules, initial[None], transitions[None, None], table)
+
+    @classmethod
+    def from_parameters(cls, rules: Rules, *inputs: Any) -> Self:
+        """A chain from the values of a path variable's inputs, in the order of `ChainInputs`."""
+        chain = cls.__new__(cls)
+        chain._set(rules, *inputs)
+        return chain
+
+    @staticmethod
+    def _square(name: str, initial: ArrayLike, matrix: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        vector, square = floats("initial", initial), floats(name, matrix)
+        check_shape("initial", vector.shape, ("N",))
+        check_shape(name, square.shape, vector.shape * 2)
+        return vector, square
+
+    def _set(
+        self,
+        rules: Rules,
+        initial: ArrayLike,
+        weights: ArrayLike,
+        durations: ArrayLike,
+        group: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+        known_states: ArrayLike = NOTHING_KNOWN,
+    ) -> None:
+        self.rules = rules
+        self.initial = floats("initial", initial).copy()
+        self.weights = floats("weights", weights).copy()
+        self.durations = floats("durations", durations).copy()
+        self.group = None if group is None else integers("group", group)
+        self.lengths = None if lengths is None else integers("lengths", lengths)
+        self.known_states = integers("known_states", known_states)
+        check_parameters(self.parameters(1 if self.group is None else len(self.group)))
+
+    @property
+    def n_states(self) -> int:
+        return len(self.rules.families)
+
+    def parameters(self, steps: int, lengths: ArrayLike | None = None) -> Parameters:
+        """What the kernels take, for this many steps."""
+        if self.group is not None and len(self.group) != steps:
+            raise ValueError(
+                f"`log_emissions` has {steps} steps, but the model's path has {len(self.group)}. "
+                "Give the path the length of the data, through `shape=` or `dims=`."
+            )
+        if lengths is None:
+            lengths = [steps] if self.lengths is None else self.lengths
+        return lay_out(
+            self.initial,
+            self.weights,
+            self.durations,
+            np.zeros(steps, np.int64) if self.group is None else self.group,
+            integers("lengths", lengths),
+            self.known_states,
+            *self.rules.arguments(),
+        )
+
+    def _read(self, log_emissions: ArrayLike, lengths: Any) -> tuple[Parameters, np.ndarray]:
+        table = floats("log_emissions", log_emissions)
+        check_shape("log_emissions", table.shape, ("T", self.n_states))
+        p = self.parameters(len(table), lengths)
+        if self.known_states.size:
+            table = table.copy()
+            restrict(table, self.known_states)
+        return p, table
+
+    def _forward(
+        self, p: Parameters, table: np.ndarray, predict: bool, negligible: float = NEGLIGIBLE
+    ) -> tuple[Tables, Messages]:
+        m = new_messages(p, predict)
+        results = over_sequences(
+            lambda first, last: forward(p, table, m, first, last, FIRST_WIDTH, negligible), p
+        )
+        for status, _ in results:
+            raise_unless_done(status, table, self.known_states)
+        return max((tables for _, tables in results), key=lambda t: t.stays.shape[3]), m
+
+    def sequence_log_likelihoods(
+        self, log_emissions: ArrayLike, lengths: ArrayLike | None = None
+    ) -> np.ndarray:
+        """The log-likelihood of each sequence, (S,)."""
+        return self._forward(*self._read(log_emissions, lengths), False)[1].log_likelihoods
+
+    def log_likelihood(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> float:
+        """The log density of the readings with the path summed out; -inf if they are impossible."""
+        try:
+            return float(self.sequence_log_likelihoods(log_emissions, lengths).sum())
+        except ImpossibleDataError:
+            return -np.inf
+
+    def predict(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
+        """(T, N) probabilities of each step's state, given the readings before it."""
+        m = self._forward(*self._read(log_emissions, lengths), True)[1]
+        normalise_rows(m.predicted)
+        return m.predicted
+
+    def filter(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
+        """(T, N) probabilities of each step's state, given the readings up to and including it."""
+        m = self._forward(*self._read(log_emissions, lengths), True)[1]
+        weigh(m.predicted, m.emissions, False)
+        normalise_rows(m.predicted)
+        return m.predicted
+
+    def smooth(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
+        """(T, N) probabilities of each step's state, given all readings."""
+        p, table = self._read(log_emissions, lengths)
+        tables, m = self._forward(p, table, False)
+        occupancy = smooth(tables, m, NEGLIGIBLE, new_counts(p, tables.stays.shape[3]))
+        normalise_rows(occupancy)
+        return occupancy
+
+    def step_log_likelihoods(
+        self,
+        log_emissions: ArrayLike,
+        lengths: ArrayLike | None = None,
+        given: Literal["past", "others"] = "past",
+    ) -> np.ndarray:
+        """The log density of each reading, (T,), given those before it or given all others."""
+        if given not in ("past", "others"):
+            raise ValueError(f'`given` must be "past" or "others", not {given!r}.')
+        p, table = self._read(log_emissions, lengths)
+        if given == "past":
+            return score_steps(self._forward(p, table, True)[1].predicted, table)
+        # A reading is divided back out of the smoother, so it may not be exactly zero there, and
+        # what it alone made negligible must be kept. 800 nats down is zero to a float64 sum.
+        self._forward(p, table, False)
+        relative = table - table.max(axis=1, keepdims=True)
+        lowest = relative[relative > -np.inf].min()
+        relative = np.maximum(relative, lowest - 800)
+        negligible = from_log(np.log(NEGLIGIBLE) + relative.min())
+        tables, m = self._forward(p, relative, False, negligible)
+        occupancy = smooth(tables, m, negligible, new_counts(p, tables.stays.shape[3]))
+        weigh(occupancy, m.emissions, True)
+        return score_steps(occupancy, table)
+
+    def viterbi(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
+        """The most probable path, (T,)."""
+        p, table = self._read(log_emissions, lengths)
+        path = np.empty(len(table), path_dtype(self.n_states))
+        if not (table.max() < np.inf and viterbi(build_tables(p, whole_width(p)), table, path)):
+            self._forward(p, table, False)  # finds the step at fault, and raises
+        return path
+
+    def sample_path(
+        self, log_emissions: ArrayLike, rng: Any = None, lengths: ArrayLike | None = None
+    ) -> np.ndarray:
+        """A path drawn from the posterior, (T,). `rng` is a numpy Generator or a seed."""
+        p, table = self._read(log_emissions, lengths)
+        path = np.empty(len(table), path_dtype(self.n_states))
+        draw_path(p, table, self.known_states, new_messages(p, False), path_seed(rng), path)
+        return path
+
+    def simulate(self, steps: int, rng: Any = None, lengths: ArrayLike | None = None) -> np.ndarray:
+        """A path drawn from the prior, (steps,). `rng` is a numpy Generator or a seed."""
+        if not isinstance(steps, int | np.integer) or steps < 1:
+            raise ValueError(f"`steps` must be a positive integer, not {steps!r}.")
+        path = np.empty(steps, path_dtype(self.n_states))
+        prior_path(self.parameters(steps, lengths), self.known_states, path_seed(rng), path)
+        return path
+
+    def log_density(self, path: ArrayLike, lengths: ArrayLike | None = None) -> float:
+        """The log prior probability of a path."""
+        states = integers("path", path)
+        p = self.parameters(len(states), lengths)
+        return path_density(p, self.known_states, states, False)[0]

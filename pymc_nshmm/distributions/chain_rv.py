@@ -1,0 +1,59 @@
+"""The random variable behind both chains."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
+from pymc.logprob.abstract import _logprob
+from pytensor.graph import Apply
+from pytensor.tensor import TensorVariable
+
+from pymc_nshmm.chain import Rules
+from pymc_nshmm.distributions.ops import ChainInputs, MarginalDensity, PathDensity, PriorPath
+
+__all__ = ["ChainInputs", "ChainRV", "chain_inputs", "log_marginal"]
+
+
+class ChainRV(SymbolicRandomVariable):
+    extended_signature = "[rng],(a,n),(b,c,n,n),(d,n,p),(t),(s),(k)->[rng],(t)"
+
+    def __init__(self, *args: Any, rules: Rules, **kwargs: Any) -> None:
+        self.rules = rules
+        self.n_states = len(rules.families)
+        name = "MarkovChain" if rules.markov else "SemiMarkovChain"
+        self._print_name = (name, rf"\operatorname{{{name}}}")
+        super().__init__(*args, **kwargs | {"name": name})
+
+    @classmethod
+    def draw(cls, rules: Rules, inputs: ChainInputs, rng: Any = None) -> TensorVariable:
+        rng = pt.random.shared_rng(seed=None) if rng is None else rng
+        inner_rng, *inner = (variable.type() for variable in (rng, *inputs))
+        next_rng, seed = pt.random.integers(0, 2**53, rng=inner_rng, return_next_rng=True)
+        path = PriorPath(rules)(*inner, seed)
+        return cls(inputs=[inner_rng, *inner], outputs=[next_rng, path], rules=rules)(rng, *inputs)
+
+    def update(self, node: Apply) -> dict[Any, Any]:
+        return {node.inputs[0]: node.outputs[0]}
+
+
+def chain_inputs(path: TensorVariable) -> ChainInputs:
+    return ChainInputs(*path.owner.inputs[1:])
+
+
+def log_marginal(rules: Rules, inputs: ChainInputs, log_emissions: Any) -> TensorVariable:
+    """The log-likelihood of a (T, N) table of log emissions, with the path summed out."""
+    return MarginalDensity(rules)(*inputs, pt.cast(log_emissions, "float64"))[0]
+
+
+@_logprob.register(ChainRV)
+def _path_logp(op: ChainRV, values: list[Any], rng: Any, *inputs: Any, **_: Any) -> TensorVariable:
+    [path] = values
+    if path.ndim > 1:
+        return pt.vectorize(lambda one: _path_logp(op, [one], rng, *inputs), "(t)->()")(path)
+    return PathDensity(op.rules)(*inputs, path if "int" in path.dtype else path.astype("int64"))[0]
+
+
+@_support_point.register(ChainRV)
+def _one_possible_path(op: ChainRV, rv: TensorVariable, rng: Any, *inputs: Any) -> TensorVariable:
+    return PriorPath(op.rules)(*inputs, np.int64(0))

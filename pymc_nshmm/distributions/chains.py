@@ -1,0 +1,233 @@
+"""`SemiMarkovChain` and `MarkovChain`: from a user's arguments to a path variable."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.traversal import explicit_graph_inputs
+from pytensor.tensor import TensorVariable
+
+from pymc_nshmm.chain import NOTHING_KNOWN, Chain, Rules
+from pymc_nshmm.checks import check_shape, integers
+from pymc_nshmm.distributions.chain_rv import ChainInputs, ChainRV
+from pymc_nshmm.distributions.durations import as_floats, read_durations
+from pymc_nshmm.distributions.stationary import stationary_initial
+from pymc_nshmm.distributions.typical import is_fixed, shape_of, typical_value
+from pymc_nshmm.kernels.tails import LOG_TABLE, TABLE
+
+
+def _with_groups(name: str, value: Any, core: tuple[int | str, ...], grouped: bool) -> Any:
+    """A tensor of shape (G, *core), where G is statically 1 if the groups share it."""
+    tensor = as_floats(name, value)
+    shape = shape_of(tensor)
+    if len(shape) == len(core) + 1 and not grouped:
+        raise ValueError(
+            f"`{name}` has shape {shape}, with a leading axis that only `group=` can choose from. "
+            "Give `group`, or drop that axis."
+        )
+    check_shape(name, shape, ("G", *core)[len(shape) <= len(core) :])
+    return pt.atleast_Nd(tensor, n=len(core) + 1)
+
+
+def _index_vector(name: str, value: Any) -> TensorVariable:
+    if not isinstance(value, TensorVariable):
+        return pt.constant(integers(name, value))
+    if not is_fixed(value):
+        raise ValueError(f"`{name}` depends on a random variable. Give it as data.")
+    integers(name, typical_value(value))
+    return pt.cast(value, "int64")
+
+
+def _layout(shape: Any, group: Any, lengths: Any, known_states: Any) -> list[TensorVariable]:
+    """`group`, `lengths` and `known_states`, whose sizes agree with the path's."""
+    given = {"group": group, "lengths": lengths, "known_states": known_states}
+    vectors = {name: _index_vector(name, v) for name, v in given.items() if v is not None}
+    sizes = {name: v.sum() if name == "lengths" else v.shape[0] for name, v in vectors.items()}
+    if shape is not None:
+        shape = pm.distributions.shape_utils.convert_shape(shape)
+        if len(shape) != 1:
+            raise ValueError(
+                f"`shape` or `dims` must give the path one axis, time, but gives {len(shape)}. "
+                "Lay several sequences end to end and pass `lengths=`."
+            )
+        sizes = {"shape": pt.as_tensor(shape[0])} | sizes
+    if not sizes:
+        raise ValueError("The path's length is unknown. Give `shape=`, `dims=` or `lengths=`.")
+    values = {name: int(typical_value(size)) for name, size in sizes.items()}
+    if len(set(values.values())) > 1 or min(values.values()) < 1:
+        raise ValueError(
+            "The path needs at least one step, and its arguments must agree on how many, but "
+            f"{', '.join(f'`{name}` gives {value}' for name, value in values.items())}. "
+            "Make each cover the whole data."
+        )
+    name, steps = next(iter(sizes.items()))
+    if name != "shape" and not isinstance(given[name], TensorVariable):
+        steps = pt.constant(values[name])
+    steps = pt.cast(steps, "int64")
+    group = pt.specify_shape(vectors["group"], steps) if group is not None else pt.zeros(steps, int)
+    known = vectors.get("known_states", pt.constant(NOTHING_KNOWN))
+    return [group, vectors.get("lengths", steps[None]), known]
+
+
+def _check_values(rules: Rules, inputs: ChainInputs) -> None:
+    initial, weights, durations, *layout = map(typical_value, inputs)
+    if not is_fixed(inputs.durations):
+        # A valid model may centre a prior outside the family's range, so check only the shape.
+        durations = np.ones_like(durations)
+        for state, (family, _) in enumerate(rules.families):
+            durations[:, state] /= durations.shape[2] if family in (TABLE, LOG_TABLE) else 1
+    Chain.from_parameters(rules, initial, weights, durations, *layout)
+
+
+def _path(
+    rules: Rules, initial: Any, weights: Any, durations: Any, shape: Any, rng: Any, *layout: Any
+) -> TensorVariable:
+    n_states, stationary = len(rules.families), isinstance(initial, str)
+    if stationary and initial != "stationary":
+        raise ValueError(f'`initial` must be probabilities or "stationary", not {initial!r}.')
+    initial = np.full(n_states, 1 / n_states) if stationary else initial
+    initial = _with_groups("initial", initial, (n_states,), layout[0] is not None)
+    inputs = ChainInputs(initial, weights, durations, *_layout(shape, *layout))
+    if not list(explicit_graph_inputs(inputs)):
+        _check_values(rules, inputs)
+    if stationary:
+        inputs = inputs._replace(initial=stationary_initial(rules, inputs))
+    return ChainRV.draw(rules, inputs, rng)
+
+
+def _square(name: str, value: Any, leading: tuple[str, ...], grouped: bool) -> tuple[Any, int]:
+    shape = shape_of(as_floats(name, value))
+    n_states = shape[-1] if shape else 1
+    return _with_groups(name, value, (*leading, n_states, n_states), grouped), n_states
+
+
+class _Path(pm.Discrete):
+    def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Any:
+        if observed is None:
+            return super().__new__(cls, name, *args, **kwargs)
+        states = _index_vector("observed", observed)
+        if kwargs.get("shape") is None and kwargs.get("dims") is None:
+            kwargs["shape"] = (states.shape[0],)
+        # PyMC would cast to the path's small dtype first, and so wrap a wrong state around.
+        values, probe = typical_value(states), {k: v for k, v in kwargs.items() if k != "dims"}
+        n_states = cls.dist(*args, **probe | {"shape": len(values)}).owner.op.n_states
+        if values.min() < 0 or values.max() >= n_states:
+            raise ValueError(
+                f"`observed` must hold states from 0 to {n_states - 1}, but ranges from "
+                f"{values.min()} to {values.max()}. For a partly seen path use `known_states=`."
+            )
+        observed = observed if isinstance(observed, TensorVariable) else values
+        return super().__new__(cls, name, *args, observed=observed, **kwargs)
+
+
+class SemiMarkovChain(_Path):
+    """A path that stays in each state for a random duration, then moves to another.
+
+    Index any likelihood with it. Give its length with ``shape=`` or ``dims=``. Its dtype is int8
+    up to 128 states, so cast it before doing arithmetic on it.
+
+    Parameters
+    ----------
+    initial : (N,) tensor_like or "stationary"
+        Probabilities of the first state. "stationary" puts state and age in equilibrium.
+    weights : (N, N) tensor_like
+        Where a stay goes when it ends. The diagonal is zero; a row of zeros is absorbing.
+    durations : distribution, list of N distributions, or (N, D) tensor_like
+        A ``.dist()`` is conditioned on at least one step, and rounded up if continuous;
+        ``1 + dist`` shifts it. Poisson, NegativeBinomial, Geometric, Weibull, Exponential, Gamma
+        and LogNormal need no cap. A table holds probabilities, column 0 for one step.
+    max_duration : int, optional
+        Condition stays on being at most this long. By default there is no cap.
+    first_stay : "fresh" or "ongoing"
+        Whether the first stay starts at step 0 (the default), or recording began inside it.
+    lengths : (S,) int tensor_like, optional
+        Lengths of independent sequences, laid end to end.
+    group : (T,) int tensor_like, optional
+        Chooses along a leading axis of `initial`, `weights` and `durations`, where they have one.
+        A switch into step t uses the weights of ``group[t]``, and a stay that starts at t its
+        durations.
+    weights_by_age : (D, N, N) tensor_like, optional
+        In place of `weights`: one matrix per length of the ending stay. Longer stays use the last.
+    known_states : (T,) int tensor_like, optional
+        States that were seen, -1 elsewhere. They count as data, and every draw agrees with them.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     W = ns.TransitionWeights("W", 1 - np.eye(3))
+    ...     eps = pm.Gamma("eps", 2, 0.1, shape=3)
+    ...     z = ns.SemiMarkovChain("z", np.ones(3) / 3, W, pm.Poisson.dist(eps), shape=500)
+    """
+
+    @classmethod
+    def dist(
+        cls,
+        initial: Any,
+        weights: Any = None,
+        durations: Any = None,
+        *,
+        max_duration: int | None = None,
+        first_stay: Literal["fresh", "ongoing"] | None = None,
+        lengths: Any = None,
+        group: Any = None,
+        weights_by_age: Any = None,
+        known_states: Any = None,
+        shape: Any = None,
+        rng: Any = None,
+    ) -> TensorVariable:
+        if (weights is None) == (weights_by_age is None) or durations is None:
+            raise ValueError("Give `durations`, and exactly one of `weights` and `weights_by_age`.")
+        if first_stay not in (None, "fresh", "ongoing"):
+            raise ValueError(f'`first_stay` must be "fresh" or "ongoing", not {first_stay!r}.')
+        if isinstance(initial, str) and first_stay == "fresh":
+            raise ValueError(
+                'initial="stationary" starts inside a stay, which contradicts first_stay="fresh". '
+                "Leave `first_stay` out, or give `initial` as probabilities."
+            )
+        grouped = group is not None
+        if weights is None:
+            weights, n_states = _square("weights_by_age", weights_by_age, ("D",), grouped)
+        else:
+            weights, n_states = _square("weights", weights, (), grouped)
+            weights = pt.expand_dims(weights, 1)
+        families, cap, parameters = read_durations(durations, n_states, max_duration, grouped)
+        rules = Rules(families, cap, ongoing=first_stay == "ongoing" or isinstance(initial, str))
+        return _path(rules, initial, weights, parameters, shape, rng, group, lengths, known_states)
+
+
+class MarkovChain(_Path):
+    """The path of a plain hidden Markov model.
+
+    Parameters
+    ----------
+    initial : (N,) tensor_like or "stationary"
+        Probabilities of the first state.
+    transitions : (N, N) tensor_like
+        Row i holds the probabilities of the next state, i itself included.
+    lengths, group, known_states : optional
+        As for `SemiMarkovChain`. The move into step t uses the transitions of ``group[t]``.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     A = pm.Dirichlet("A", np.ones((3, 3)))
+    ...     z = ns.MarkovChain("z", "stationary", A, shape=500)
+    """
+
+    @classmethod
+    def dist(
+        cls,
+        initial: Any,
+        transitions: Any,
+        *,
+        lengths: Any = None,
+        group: Any = None,
+        known_states: Any = None,
+        shape: Any = None,
+        rng: Any = None,
+    ) -> TensorVariable:
+        transitions, n_states = _square("transitions", transitions, (), group is not None)
+        rules, weights = Rules.of_markov_chain(n_states), pt.expand_dims(transitions, 1)
+        durations = pt.constant(np.ones((1, n_states, 1)))
+        return _path(rules, initial, weights, durations, shape, rng, group, lengths, known_states)

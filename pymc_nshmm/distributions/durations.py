@@ -1,0 +1,191 @@
+"""Read the `durations` argument into a family per state and one array of parameters."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.scalar import Add
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import DimShuffle
+
+from pymc_nshmm.checks import check_shape, floats
+from pymc_nshmm.distributions.typical import draws_in, is_draw, is_fixed, shape_of, typical_value
+from pymc_nshmm.kernels import tails
+from pymc_nshmm.kernels.parameters import NO_CAP
+
+# From the parameters of PyMC's op to the family, the shift and the parameters of the kernels.
+FAMILIES: dict[Any, Callable[..., tuple[int, int, list[Any]]]] = {
+    pm.Poisson: lambda mu: (tails.POISSON, 0, [mu]),
+    pm.NegativeBinomial: lambda n, p: (tails.NEGATIVE_BINOMIAL, 0, [n * (1 - p) / p, n]),
+    pm.Geometric: lambda p: (tails.NEGATIVE_BINOMIAL, 1, [(1 - p) / p, 1.0]),
+    pm.Weibull: lambda shape, scale: (tails.WEIBULL, 0, [shape, scale]),
+    pm.Exponential: lambda scale: (tails.WEIBULL, 0, [1.0, scale]),
+    pm.Gamma: lambda shape, scale: (tails.GAMMA, 0, [shape, scale]),
+    pm.LogNormal: lambda mu, sigma: (tails.LOG_NORMAL, 0, [mu, sigma]),
+}
+
+
+class Durations(NamedTuple):
+    families: tuple[tuple[int, int], ...]
+    cap: int
+    parameters: TensorVariable  # (G, N, P)
+
+
+class Entry(NamedTuple):
+    """The durations of one state, or of several that share a family."""
+
+    family: int
+    shift: int
+    parameters: TensorVariable  # (..., P)
+
+
+def as_floats(name: str, value: Any) -> TensorVariable:
+    if isinstance(value, list | tuple) and _is_symbolic(value):
+        value = pt.stack([as_floats(name, item) for item in value])
+    tensor = value if isinstance(value, TensorVariable) else pt.constant(floats(name, value))
+    return pt.cast(tensor, "float64")
+
+
+def _is_symbolic(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_symbolic, value))
+    return isinstance(value, TensorVariable)
+
+
+def _is_dist(value: Any) -> bool:
+    """Whether it holds a `.dist()`: a draw that, unlike a model's variables, has no name."""
+    if not isinstance(value, TensorVariable):
+        return False
+    draws = draws_in(value)
+    inner = {part for draw in draws if draw.name for part in draws_in(draw)}
+    return any(draw not in inner for draw in draws)
+
+
+def _split_shift(value: TensorVariable) -> tuple[TensorVariable, int]:
+    if is_draw(value):
+        return value, 0
+    if isinstance(value.owner.op, DimShuffle) and value.owner.op.is_left_expand_dims:
+        return _split_shift(value.owner.inputs[0])
+    if isinstance(getattr(value.owner.op, "scalar_op", None), Add):
+        random = [term for term in value.owner.inputs if not is_fixed(term)]
+        shifts = np.unique(sum(typical_value(t) for t in value.owner.inputs if t not in random))
+        if len(random) == 1 and len(shifts) == 1 and shifts[0] >= 0 and shifts[0] % 1 == 0:
+            dist, shift = _split_shift(random[0])
+            return dist, shift + int(shifts[0])
+    raise ValueError(
+        "`durations` must be a `.dist()`, perhaps plus one fixed whole number, as in "
+        "1 + pm.Poisson.dist(mu). For other shifts per state give a list of them; for anything "
+        "else give an (N, D) table of probabilities."
+    )
+
+
+def _tabulate(dist: TensorVariable, shift: int, cap: int) -> TensorVariable:
+    """Log masses up to the cap, for a family that the kernels do not know."""
+    if cap == NO_CAP:
+        raise ValueError(
+            f"`durations` is a {dist.owner.op.name} distribution, whose tail cannot be summed "
+            "exactly. Give `max_duration`, or use one that needs no cap: "
+            f"{', '.join(family.__name__ for family in FAMILIES)}."
+        )
+    edges = (np.arange(cap + 1) - shift).reshape(-1, *(1,) * dist.ndim)
+    if "int" in dist.dtype:
+        masses = pm.logp(dist, edges[1:])
+    else:
+        below = pm.logcdf(dist, edges.astype(float))
+        above = pm.logccdf(dist, edges.astype(float))
+        lower_half = below[1:] < np.log(0.5)  # difference whichever tail does not cancel
+        larger = pt.switch(lower_half, below[1:], above[:-1])
+        gap = pt.switch(lower_half, below[:-1], above[1:]) - larger
+        masses = pt.switch(gap < 0, larger + pt.log1mexp(pt.switch(gap < 0, gap, -1.0)), -np.inf)
+    return pt.moveaxis(masses, 0, -1)
+
+
+def _read_entry(value: Any, cap: int) -> Entry:
+    if not _is_dist(value):
+        if is_draw(value) and "int" in value.dtype:
+            raise ValueError(
+                f"`durations` is the model variable {value.name}. Give its distribution instead, "
+                "as in pm.Poisson.dist(mu)."
+            )
+        return Entry(tails.TABLE, 0, as_floats("durations", value))
+    dist, shift = _split_shift(value)
+    op = dist.owner.op
+    if op.ndim_supp > 0:
+        raise ValueError(
+            "`durations` is a multivariate `.dist()`. To learn a table of probabilities, make it a "
+            'model variable, as in pm.Dirichlet("table", np.ones((N, D))).'
+        )
+    for distribution, convert in FAMILIES.items():
+        if isinstance(op, distribution):
+            family, offset, columns = convert(
+                *(pt.cast(parameter, "float64") for parameter in op.dist_params(dist.owner))
+            )
+            size, shape = op.size_param(dist.owner), shape_of(pt.broadcast_arrays(*columns)[0])
+            if isinstance(size, TensorVariable):
+                shape = tuple(typical_value(size))
+            columns = [_spread(pt.cast(column, "float64"), shape) for column in columns]
+            stacked = pt.stack(columns, axis=-1) if columns[1:] else columns[0][..., None]
+            return Entry(family, shift + offset, stacked)
+    return Entry(tails.LOG_TABLE, 0, pt.cast(_tabulate(dist, shift, cap), "float64"))
+
+
+def _spread(tensor: TensorVariable, shape: tuple[Any, ...]) -> TensorVariable:
+    return tensor if shape_of(tensor) == shape else pt.broadcast_to(tensor, shape)
+
+
+def _padded(entry: Entry, width: int) -> TensorVariable:
+    *leading, present = shape_of(entry.parameters)
+    if present == width:
+        return entry.parameters
+    filler = np.full((*leading, width - present), -np.inf if entry.family == tails.LOG_TABLE else 0)
+    return pt.concatenate([entry.parameters, filler.astype(float)], axis=-1)
+
+
+def _per_state(entries: list[Entry], n_states: int, width: int, grouped: bool) -> TensorVariable:
+    check_shape("durations", (len(entries),), (n_states,))
+    rows = [_padded(entry, width) for entry in entries]
+    for row in rows:
+        check_shape(
+            "durations", shape_of(row), ("G", width) if grouped and row.ndim > 1 else ("D",)
+        )
+    shape = np.broadcast_shapes(*map(shape_of, rows))
+    return pt.stack([_spread(row, shape) for row in rows], axis=-2)
+
+
+def read_durations(value: Any, n_states: int, max_duration: Any, grouped: bool) -> Durations:
+    if max_duration is not None and not (
+        isinstance(max_duration, int | float | np.number)
+        and max_duration >= 1
+        and max_duration % 1 == 0
+    ):
+        raise ValueError(
+            f"`max_duration` must be a positive integer or None, not {max_duration!r}."
+        )
+    cap = NO_CAP if max_duration is None else int(max_duration)
+    listed = isinstance(value, list | tuple) and any(map(_is_dist, value))
+    entries = [_read_entry(item, cap) for item in (value if listed else [value])]
+    if not listed and entries[0].family == tails.TABLE:
+        shape = shape_of(entries[0].parameters)
+        check_shape("durations", shape, ("G", n_states, "D")[not (grouped and len(shape) > 2) :])
+    widths = [shape_of(entry.parameters)[-1] for entry in entries]
+    if all(entry.family == tails.TABLE for entry in entries):
+        cap = min(cap, max(widths))
+    elif any(entry.family == tails.TABLE for entry in entries):
+        if cap == NO_CAP:
+            raise ValueError("`durations` mixes tables with distributions. Give `max_duration`.")
+        widths.append(cap)
+
+    if listed:
+        parameters = _per_state(entries, n_states, max(widths), grouped)
+    else:
+        parameters, entries = entries[0].parameters, entries * n_states
+        *leading, width = shape_of(parameters)
+        if leading in ([], [1]):
+            parameters, leading = pt.broadcast_to(parameters, (n_states, width)), [n_states]
+        check_shape("durations", tuple(leading), ("G", n_states)[not (grouped and leading[1:]) :])
+    families = tuple((entry.family, entry.shift) for entry in entries)
+    if max(shift for _, shift in families) > cap:
+        raise ValueError("`max_duration` is below the shift of `durations`. Raise it.")
+    return Durations(families, cap, pt.atleast_Nd(parameters, n=3))

@@ -1,0 +1,220 @@
+"""PyTensor Ops over the kernels. Each has one implementation, which numba also compiles."""
+
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from numba.extending import register_jitable
+from pytensor.gradient import DisconnectedType
+from pytensor.graph import Apply, FunctionGraph, Op, node_rewriter
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.rewriting.basic import register_specialize
+
+from pymc_nshmm.chain import Rules, path_dtype
+from pymc_nshmm.kernels import densities
+from pymc_nshmm.kernels.jit import SOURCE_KEY
+from pymc_nshmm.kernels.parameters import lay_out
+
+
+class ChainInputs(NamedTuple):
+    """A chain's symbolic arguments. A leading G axis of length 1 is shared by all groups."""
+
+    initial: TensorVariable  # (G, N)
+    weights: TensorVariable  # (G, A, N, N), by the age at which a stay ends
+    durations: TensorVariable  # (G, N, P), the parameters of each state's family
+    group: TensorVariable  # (T,)
+    lengths: TensorVariable  # (S,)
+    known_states: TensorVariable  # (T,), or empty
+
+
+@register_jitable
+def _lay_out(inputs: tuple[np.ndarray, ...], rules: tuple[Any, ...]) -> tuple[Any, np.ndarray]:
+    # Copies have one numba type, whatever the layout or writability of the originals.
+    known_states = inputs[5].copy()
+    p = lay_out(
+        inputs[0].copy(),
+        inputs[1].copy(),
+        inputs[2].copy(),
+        inputs[3].copy(),
+        inputs[4].copy(),
+        known_states,
+        rules[0].copy(),
+        np.int64(rules[1]),
+        np.bool_(rules[2]),
+        np.bool_(rules[3]),
+    )
+    return p, known_states
+
+
+class ChainOp(Op):
+    """An Op on a chain's inputs, and on one more."""
+
+    __props__: tuple[str, ...] = ("rules",)
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+
+    def implementation(self) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    def output_types(self, inputs: Sequence[TensorVariable]) -> list[TensorVariable]:
+        raise NotImplementedError
+
+    def make_node(self, *inputs: Any) -> Apply:
+        tensors = [pt.as_tensor_variable(value) for value in inputs]
+        return Apply(self, tensors, self.output_types(tensors))
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        results = self.implementation()(*inputs)
+        for storage, result in zip(outputs, results if outputs[1:] else [results], strict=True):
+            storage[0] = result
+
+
+@register_funcify_and_cache_key(ChainOp)
+def _numba_form(op: ChainOp, **_: Any) -> tuple[Callable[..., Any], str]:
+    identity = f"{SOURCE_KEY}{type(op)}{op._props()}".encode() + Path(__file__).read_bytes()
+    return numba_njit(op.implementation()), sha256(identity).hexdigest()
+
+
+def _disconnected(count: int) -> list[TensorVariable]:
+    return [DisconnectedType()() for _ in range(count)]
+
+
+class Density(ChainOp):
+    """A log density, followed by its gradient in each float input: they share most of the work."""
+
+    __props__ = ("rules", "differentiate")
+
+    def __init__(self, rules: Rules, differentiate: bool = True) -> None:
+        super().__init__(rules)
+        self.differentiate = differentiate
+
+    @staticmethod
+    def _floats(inputs: Sequence[TensorVariable]) -> list[int]:
+        return [k for k, variable in enumerate(inputs) if variable.dtype == "float64"]
+
+    def output_types(self, inputs: Sequence[TensorVariable]) -> list[TensorVariable]:
+        return [pt.dscalar(), *(inputs[k].type() for k in self._floats(inputs))]
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [(), *(shapes[k] for k in self._floats(node.inputs))]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[variable.dtype == "float64"] * len(node.outputs) for variable in node.inputs]
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        if not all(isinstance(cotangent.type, DisconnectedType) for cotangent in cotangents[1:]):
+            raise NotImplementedError("A chain's log density has no second derivative.")
+        if not self.differentiate:
+            outputs = type(self)(self.rules)(*inputs)
+        gradients = _disconnected(len(inputs))
+        for k, gradient in zip(self._floats(inputs), outputs[1:], strict=True):
+            gradients[k] = cotangents[0] * gradient
+        return gradients
+
+
+@register_specialize
+@node_rewriter([Density])
+def skip_unused_gradient(fgraph: FunctionGraph, node: Apply) -> dict[Any, Any] | None:
+    if not node.op.differentiate or any(fgraph.clients[output] for output in node.outputs[1:]):
+        return None
+    return {node.outputs[0]: type(node.op)(node.op.rules, False)(*node.inputs)[0]}
+
+
+class PathDensity(Density):
+    """The log probability of a path."""
+
+    def implementation(self) -> Callable[..., Any]:
+        rules, differentiate = self.rules.arguments(), self.differentiate
+
+        def path_density(*inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+            p, known_states = _lay_out(inputs, rules)
+            path = inputs[6].astype(np.int64)
+            score, gradients = densities.path_density(
+                p, known_states, path, np.bool_(differentiate)
+            )
+            return np.array(score), gradients[0], gradients[1], gradients[2]
+
+        return path_density
+
+
+class MarginalDensity(Density):
+    """The log-likelihood of a table of log emissions, with the path summed out."""
+
+    def implementation(self) -> Callable[..., Any]:
+        rules, differentiate = self.rules.arguments(), self.differentiate
+
+        def marginal_density(*inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+            p, known_states = _lay_out(inputs, rules)
+            score, gradients, occupancy = densities.marginal_density(
+                p, known_states, inputs[6].copy(), np.bool_(differentiate)
+            )
+            return np.array(score), gradients[0], gradients[1], gradients[2], occupancy
+
+        return marginal_density
+
+
+class PriorPath(ChainOp):
+    """The path that a seed picks from the prior."""
+
+    def output_types(self, inputs: Sequence[TensorVariable]) -> list[TensorVariable]:
+        return [pt.tensor(dtype=path_dtype(len(self.rules.families)), shape=inputs[3].type.shape)]
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [shapes[3]]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False] for _ in node.inputs]
+
+    def implementation(self) -> Callable[..., Any]:
+        rules, dtype = self.rules.arguments(), np.dtype(path_dtype(len(self.rules.families)))
+
+        def prior_path(*inputs: np.ndarray) -> np.ndarray:
+            p, known_states = _lay_out(inputs, rules)
+            path = np.empty(p.group.size, dtype)
+            densities.prior_path(p, known_states, inputs[6].item(), path)
+            return path
+
+        return prior_path
+
+
+class StaySummary(ChainOp):
+    """(G, N, A + 1): the log probability of each age that `weights` tells apart, the log mean."""
+
+    def output_types(self, inputs: Sequence[TensorVariable]) -> list[TensorVariable]:
+        return [pt.dtensor3()]
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [(*shapes[2][:2], shapes[1][1] + 1)]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[k == 2] for k in range(len(node.inputs))]
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        gradient = StaySummaryGradient(self.rules)(*inputs, cotangents[0])
+        return [*_disconnected(2), gradient, *_disconnected(3)]
+
+    def implementation(self) -> Callable[..., Any]:
+        rules = self.rules.arguments()
+
+        def stay_summary(*inputs: np.ndarray) -> np.ndarray:
+            return densities.stay_summary(_lay_out(inputs, rules)[0])
+
+        return stay_summary
+
+
+class StaySummaryGradient(ChainOp):
+    def output_types(self, inputs: Sequence[TensorVariable]) -> list[TensorVariable]:
+        return [inputs[2].type()]
+
+    def implementation(self) -> Callable[..., Any]:
+        rules = self.rules.arguments()
+
+        def stay_summary_gradient(*inputs: np.ndarray) -> np.ndarray:
+            return densities.stay_summary_gradient(_lay_out(inputs, rules)[0], inputs[6].copy())
+
+        return stay_summary_gradient

@@ -1,0 +1,129 @@
+"""Whole computations behind the PyTensor Ops. Invalid parameters have density zero."""
+
+import numpy as np
+
+from pymc_nshmm.kernels.counts import count_path, new_counts, score_counts
+from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL, fill_table, table_width
+from pymc_nshmm.kernels.forward import DONE, FIRST_WIDTH, NEGLIGIBLE, forward, new_messages
+from pymc_nshmm.kernels.gradient import durations_gradient, gradients
+from pymc_nshmm.kernels.jit import kernel
+from pymc_nshmm.kernels.parameters import (
+    VALID,
+    Parameters,
+    absorbing,
+    find_fault,
+    restrict,
+    valid_row,
+)
+from pymc_nshmm.kernels.sample_path import filter_and_sample
+from pymc_nshmm.kernels.simulate import simulate
+from pymc_nshmm.kernels.smoother import normalise_rows, smooth
+from pymc_nshmm.kernels.tables import build_tables, whole_width
+from pymc_nshmm.kernels.wide import to_log
+
+type Gradients = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@kernel
+def _no_gradients(p: Parameters) -> Gradients:
+    return np.zeros(p.initial.shape), np.zeros(p.weights.shape), np.zeros(p.durations.shape)
+
+
+@kernel
+def path_density(
+    p: Parameters, known_states: np.ndarray, path: np.ndarray, differentiate: bool
+) -> tuple[float, Gradients]:
+    if path.size != p.bounds[-1]:
+        raise ValueError("The path's value must have one state for each of its steps.")
+    possible = find_fault(p)[0] == VALID
+    for step in range(path.size):
+        possible &= 0 <= path[step] < p.initial.shape[1]
+    for step in range(known_states.size):
+        possible &= known_states[step] < 0 or known_states[step] == path[step]
+    if not possible:
+        return -np.inf, _no_gradients(p)
+    counts = count_path(p, path)
+    score = score_counts(p, counts)
+    return score, gradients(p, counts) if differentiate and score > -np.inf else _no_gradients(p)
+
+
+@kernel
+def marginal_density(
+    p: Parameters, known_states: np.ndarray, log_emissions: np.ndarray, differentiate: bool
+) -> tuple[float, Gradients, np.ndarray]:
+    """The log-likelihood and its gradients, of which the last is the smoother."""
+    if log_emissions.shape != (p.bounds[-1], p.initial.shape[1]):
+        raise ValueError("The likelihood and the path must have the same number of steps.")
+    if known_states.size:
+        log_emissions = log_emissions.copy()
+        restrict(log_emissions, known_states)
+    score = -np.inf
+    if find_fault(p)[0] == VALID:
+        m, first, width = new_messages(p, np.bool_(False)), np.int64(0), np.int64(FIRST_WIDTH)
+        status, tables = forward(p, log_emissions, m, first, p.bounds.size - 1, width, NEGLIGIBLE)
+        if status == DONE:
+            score = m.log_likelihoods.sum()
+            if differentiate:
+                counts = new_counts(p, tables.stays.shape[3])
+                occupancy = smooth(tables, m, NEGLIGIBLE, counts)
+                normalise_rows(occupancy)
+                return score, gradients(p, counts), occupancy
+    return score, _no_gradients(p), np.zeros(log_emissions.shape)
+
+
+@kernel
+def prior_path(p: Parameters, known_states: np.ndarray, seed: int, path: np.ndarray) -> None:
+    """Fill `path` from the prior, given the states that are known."""
+    if find_fault(p)[0] != VALID:
+        raise ValueError(
+            "A chain's parameters are invalid: `initial` and the rows of `weights` must sum to 1, "
+            "and `durations` must be a distribution on stays of at least 1 step."
+        )
+    if known_states.size == 0:
+        simulate(build_tables(p, whole_width(p)), seed, path)
+        return
+    m, first, width = new_messages(p, np.bool_(False)), np.int64(0), np.int64(FIRST_WIDTH)
+    log_emissions = np.zeros(m.entry.shape)
+    restrict(log_emissions, known_states)
+    status, _ = filter_and_sample(p, log_emissions, m, first, p.bounds.size - 1, width, seed, path)
+    if status != DONE:
+        raise ValueError(
+            "`known_states` holds a state that the chain cannot be in. Correct the label, or "
+            "allow it in `initial`, `weights` and `durations`. It is at step",
+            status,
+        )
+
+
+@kernel
+def stay_summary(p: Parameters) -> np.ndarray:
+    """(G, N, A + 1): the log probability of each age that `weights` tells apart, the log mean."""
+    classes = p.weights.shape[1]
+    summary = np.full((*p.durations.shape[:2], classes + 1), np.nan)
+    table = np.empty((3, table_width(p, classes)))
+    for i in range(summary.shape[1]):
+        if absorbing(p.weights, i):
+            raise ValueError(
+                'initial="stationary" cannot hold with an absorbing state, where the chain '
+                "would have ended long ago. Give `initial` as probabilities."
+            )
+        for g in range(summary.shape[0]):
+            if valid_row(p.families[i, 0], p.families[i, 1], p.durations[g, i], p.cap):
+                fill_table(p, i, p.durations[g, i], table)
+                for d in range(classes):
+                    summary[g, i, d] = to_log(table[SURVIVAL if d == classes - 1 else PMF, d])
+                summary[g, i, classes] = to_log(table[RESIDUAL, 0])
+    return summary
+
+
+@kernel
+def stay_summary_gradient(p: Parameters, cotangent: np.ndarray) -> np.ndarray:
+    classes = p.weights.shape[1]
+    stays = new_counts(p, table_width(p, classes)).stays
+    if np.isnan(stay_summary(p).sum()):
+        return np.zeros(p.durations.shape)
+    for g in range(stays.shape[0]):
+        for i in range(stays.shape[1]):
+            for d in range(classes):
+                stays[g, i, SURVIVAL if d == classes - 1 else PMF, d] = cotangent[g, i, d]
+            stays[g, i, RESIDUAL, 0] = cotangent[g, i, classes]
+    return durations_gradient(p, stays)

@@ -1,0 +1,163 @@
+"""One state's duration table, from its family and parameters.
+
+A table is three rows of wide numbers, with column 0 for a stay of one step. The mass past its
+last column is summed into the rows, so a short table is exact as far as it goes.
+"""
+
+import math
+
+import numpy as np
+
+from pymc_nshmm.kernels.jit import loop
+from pymc_nshmm.kernels.parameters import NO_CAP, Parameters
+from pymc_nshmm.kernels.tails import (
+    GAMMA,
+    LOG_TABLE,
+    NEGATIVE_BINOMIAL,
+    POISSON,
+    TABLE,
+    WEIBULL,
+    log_between,
+    log_minus,
+    log_overshoot,
+    log_tails,
+)
+from pymc_nshmm.kernels.wide import from_float, from_log, less, over, plus, times, to_float, to_log
+
+PMF = 0  # P(stay = d)
+SURVIVAL = 1  # P(stay >= d)
+RESIDUAL = 2  # the sum of SURVIVAL from d on, so column 0 is the mean; only for an ongoing stay
+
+
+@loop
+def table_width(p: Parameters, wanted: int) -> int:
+    """The fewest columns, from `wanted` up, with which `fill_table` works."""
+    whole = p.ongoing and p.cap != NO_CAP
+    for family in p.families[:, 0]:
+        whole |= family <= LOG_TABLE
+    return max(wanted, p.weights.shape[1], p.cap if whole else 1)
+
+
+@loop
+def _count_masses(
+    family: int, shift: int, row: np.ndarray, cap: int, masses: np.ndarray
+) -> tuple[float, float]:
+    """Poisson and negative binomial, which both obey p(k) = p(k - 1) (base + slope (k - 1)) / k."""
+    mean = row[0]
+    if family == POISSON:
+        base, slope, mass = mean, 0.0, from_log(-mean)
+    else:
+        slope = mean / (mean + row[1])
+        base, mass = slope * row[1], from_log(-row[1] * math.log1p(mean / row[1]))
+    k, head = 0, mass
+    while k + shift <= masses.size:
+        if k + shift >= 1:
+            masses[k + shift - 1] = mass
+        k += 1
+        mass = times(mass, from_float((base + slope * (k - 1)) / k))
+        head = plus(head, mass)
+    # Now `mass` is p(k), the first past the table, and `head` includes it.
+    if k + shift > cap:
+        return 0.0, 0.0
+    first, further = k, 0.0
+    complement = max(1 - to_float(head), 0.0)
+    if cap == NO_CAP and complement > 1e-3:
+        further = complement
+    else:
+        term = mass
+        while k + shift < cap and term != 0:
+            k += 1
+            ratio = (base + slope * (k - 1)) / k
+            term = times(term, from_float(ratio))
+            further = plus(further, term)
+            if less(term, times(further, from_float(1e-17 * max(1 - max(ratio, slope), 0.0)))):
+                break
+            if k - first > 10**6 and cap == NO_CAP:  # a tail this flat has a usable complement
+                further = from_float(complement)
+                break
+    beyond = plus(mass, further)
+    # E[X; X > first] follows from summing the recursion above.
+    share = to_float(over(further, beyond))
+    partial_mean = mean + mean / base * slope * first * (1 - share) if base > 0 else 0.0
+    overshoot = max(partial_mean - first * share, 0.0) + first + shift - masses.size
+    return beyond, times(beyond, from_float(overshoot))
+
+
+@loop
+def _rounded_masses(
+    family: int, shift: int, row: np.ndarray, cap: int, ongoing: bool, masses: np.ndarray
+) -> tuple[float, float]:
+    a, b = row[0], row[1]
+    low = log_tails(family, a, b, float(-shift))
+    for d in range(masses.size):
+        high = log_tails(family, a, b, float(d + 1 - shift))
+        masses[d] = from_log(log_between(low, high))
+        low = high
+    if cap != NO_CAP:
+        return from_log(log_between(low, log_tails(family, a, b, float(cap - shift)))), 0.0
+    residual = 0.0
+    if ongoing:
+        edge = masses.size - shift
+        for x in range(edge, edge + 2000):
+            above = from_log(log_tails(family, a, b, float(x))[1])
+            residual = plus(residual, above)
+            if not less(times(residual, 1e-19), above):
+                return from_log(low[1]), residual
+        # Euler-Maclaurin sums the rest of a tail that is by now smooth.
+        x = edge + 2000
+        density = log_between(log_tails(family, a, b, x - 1.0), log_tails(family, a, b, float(x)))
+        rest = log_minus(log_overshoot(family, a, b, x - 0.5), density - math.log(24))
+        residual = plus(residual, from_log(rest))
+    return from_log(low[1]), residual
+
+
+@loop
+def fill_table(p: Parameters, state: int, row: np.ndarray, table: np.ndarray) -> None:
+    """Fill `table`, (3, D), for a state whose family has the parameters `row`."""
+    family, shift = p.families[state, 0], p.families[state, 1]
+    width = min(table.shape[1], p.cap)
+    table[:] = 0.0
+    masses = table[PMF, :width]
+    survival = residual = 0.0
+    if family <= LOG_TABLE:
+        for d in range(width):
+            masses[d] = from_float(row[d]) if family == TABLE else from_log(row[d])
+    elif family <= NEGATIVE_BINOMIAL:
+        survival, residual = _count_masses(family, shift, row, p.cap, masses)
+    else:
+        survival, residual = _rounded_masses(family, shift, row, p.cap, p.ongoing, masses)
+    for d in range(width - 1, -1, -1):
+        survival = plus(survival, masses[d])
+        table[SURVIVAL, d] = survival
+        if p.ongoing:
+            residual = plus(residual, survival)
+            table[RESIDUAL, d] = residual
+    normaliser = over(1.0, survival)
+    for kind in range(3 if p.ongoing else 2):
+        for d in range(width):
+            table[kind, d] = times(table[kind, d], normaliser)
+
+
+@loop
+def limiting_ratio(family: int, row: np.ndarray) -> float:
+    """The limit of P(d + 1) / P(d). No later ratio exceeds both this and an earlier one."""
+    if family == POISSON or (family == WEIBULL and row[0] > 1):
+        return 0.0
+    if family == NEGATIVE_BINOMIAL:
+        return row[0] / (row[0] + row[1])
+    if family == GAMMA or (family == WEIBULL and row[0] == 1):
+        return math.exp(-1 / row[1])
+    return 1.0
+
+
+@loop
+def score_table(table: np.ndarray, counts: np.ndarray) -> float:
+    """The log probability of the stays that `counts` tallies."""
+    score = 0.0
+    for kind in range(3):
+        for d in range(counts.shape[1]):
+            if counts[kind, d] != 0:
+                if table[kind, d] == 0:
+                    return -np.inf
+                score += counts[kind, d] * to_log(table[kind, d])
+    return score

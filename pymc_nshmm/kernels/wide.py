@@ -1,0 +1,105 @@
+"""Non-negative numbers with the range of logarithms and, mostly, the speed of plain floats.
+
+A wide number is one float64. Zero and values within [TINY, HUGE] stand for themselves. Any
+other is negative: log(x) for a small x, and -1 / log(x) for a large one. So nothing underflows,
+and only the rare extreme value pays for a logarithm.
+"""
+
+import math
+
+import numpy as np
+
+from pymc_nshmm.kernels.jit import fused, inlined, loop
+
+TINY = 1e-150
+HUGE = 1e150
+LOG_HUGE = math.log(HUGE)
+
+# A float sum above this is exact to rounding, even if it left out terms below TINY.
+TRUSTED = 1e-128
+
+
+@loop
+def from_log(value: float) -> float:
+    if value < -LOG_HUGE:
+        return 0.0 if value == -np.inf else value
+    return -1.0 / value if value > LOG_HUGE else math.exp(value)
+
+
+@loop
+def to_log(x: float) -> float:
+    if x > 0:
+        return math.log(x)
+    if x == 0:
+        return -np.inf
+    return x if x < -1 else -1.0 / x
+
+
+@inlined
+def from_float(x: float) -> float:
+    return x if TINY <= x <= HUGE or x == 0 else from_log(math.log(x))
+
+
+@inlined
+def to_float(x: float) -> float:
+    if x >= 0:
+        return x
+    return 0.0 if x < -750 else math.exp(to_log(x))
+
+
+@inlined
+def times(a: float, b: float) -> float:
+    product = a * b
+    if a > 0 and TINY <= product <= HUGE:
+        return product
+    return 0.0 if a == 0 or b == 0 else from_log(to_log(a) + to_log(b))
+
+
+@inlined
+def over(a: float, b: float) -> float:
+    """a / b, and 0 where either is 0: what cannot happen takes no share."""
+    quotient = a / b
+    if a > 0 and TINY <= quotient <= HUGE:
+        return quotient
+    return 0.0 if a == 0 or b == 0 else from_log(to_log(a) - to_log(b))
+
+
+@loop
+def _plus_extreme(a: float, b: float) -> float:
+    if a == 0 or (a < -1 and b > TRUSTED):
+        return b
+    if b == 0 or (b < -1 and a > TRUSTED):
+        return a
+    log_a, log_b = to_log(a), to_log(b)
+    gap = abs(log_a - log_b)
+    return from_log(max(log_a, log_b) + (math.log1p(math.exp(-gap)) if gap < 40 else 0.0))
+
+
+@inlined
+def plus(a: float, b: float) -> float:
+    return a + b if a >= 0 and b >= 0 and a + b <= HUGE else _plus_extreme(a, b)
+
+
+@inlined
+def less(a: float, b: float) -> bool:
+    return a < b if a >= 0 and b >= 0 else to_log(a) < to_log(b)
+
+
+@fused
+def from_logs_in_place(values: np.ndarray) -> None:
+    """`from_log` over a vector of values that are at most 0.
+
+    Numba's own exp does not vectorise. This one is a power of two times a Taylor series.
+    """
+    for k in range(values.size):
+        value = values[k]
+        x = max(value, -LOG_HUGE)
+        twos = np.floor(x * 1.4426950408889634 + 0.5)
+        r = x - twos * 0.6931471803691238 - twos * 1.9082149292705877e-10
+        series = 1 / 479001600 + r * (1 / 6227020800)
+        series = 1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800 + r * series))
+        series = 1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r * series))
+        series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * series)))))
+        power = np.int64((np.int64(np.int32(twos)) + 1023) << 52).view(np.float64)
+        small = 0.0 if value == -np.inf else value
+        values[k] = series * power if value >= -LOG_HUGE else small

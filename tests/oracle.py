@@ -1,0 +1,133 @@
+"""Slow, obviously right answers: enumeration, and a recursion in log space.
+
+This shares no code with the product.
+"""
+
+from dataclasses import dataclass, field
+from itertools import groupby, product
+
+import numpy as np
+from scipy.special import logsumexp
+
+
+def log(x):
+    with np.errstate(divide="ignore"):
+        return np.log(np.asarray(x, float))
+
+
+def table(dist, width, shift=0):
+    """Log probabilities of stays 1..width from a frozen scipy distribution, rounded up."""
+    d = np.arange(1, width + 1) - shift
+    if hasattr(dist, "logpmf"):
+        masses = dist.logpmf(d)
+    else:
+        below, above = dist.cdf(d) - dist.cdf(d - 1), dist.sf(d - 1) - dist.sf(d)
+        masses = log(np.where(dist.cdf(d) < 0.5, below, above))
+    return masses - logsumexp(masses)
+
+
+@dataclass
+class Oracle:
+    initial: np.ndarray  # (N,) or (G, N)
+    weights: np.ndarray  # (N, N) or (G, A, N, N)
+    log_durations: np.ndarray | None = None  # (N, D) or (G, N, D); None for a plain HMM
+    ongoing: bool = False
+    group: np.ndarray | None = None
+    lengths: list | None = None
+    known: list = field(default_factory=list)
+
+    def __post_init__(self):
+        self.initial = np.atleast_2d(self.initial)
+        self.weights = np.array(self.weights, float, ndmin=4)
+        self.n = self.initial.shape[1]
+        if self.log_durations is not None:
+            self.log_durations = np.array(self.log_durations, ndmin=3)
+
+    def at(self, array, step):
+        return array[0] if len(array) == 1 else array[self.group[step]]
+
+    def log_stay(self, state, start, length, following, first):
+        """One stay with its exit. `following` is None where the data end."""
+        if not self.weights[0, 0, state].any():
+            return 0.0 if following is None else -np.inf
+        masses = self.at(self.log_durations, start)[state]
+        full = np.arange(1, len(masses) + 1)
+        if first and self.ongoing:
+            # The stay has any full length, and recording began at any of its steps.
+            masses = masses - logsumexp(masses, b=full)
+            ways = np.maximum(full - length + 1, 0) if following is None else full >= length
+        else:
+            ways = full >= length if following is None else full == length
+        if following is not None:
+            weights = self.at(self.weights, start + length)
+            masses = masses + log(weights[np.minimum(full, len(weights)) - 1, state, following])
+        return np.logaddexp.reduce(masses + log(ways))
+
+    def log_prior(self, path):
+        if any(k >= 0 and k != state for k, state in zip(self.known, path, strict=False)):
+            return -np.inf
+        total, step = 0.0, 0
+        for length in self.lengths or [len(path)]:
+            piece = list(path[step : step + length])
+            total += log(self.at(self.initial, step)[piece[0]])
+            if self.log_durations is None:
+                for k in range(1, length):
+                    total += log(self.at(self.weights, step + k)[0, piece[k - 1], piece[k]])
+                step += length
+                continue
+            stays = [(state, len(list(run))) for state, run in groupby(piece)]
+            for k, (state, size) in enumerate(stays):
+                following = stays[k + 1][0] if k + 1 < len(stays) else None
+                total += self.log_stay(state, step, size, following, k == 0)
+                step += size
+        return float(total)
+
+    def enumerate(self, log_emissions):
+        """Every path, and its log joint density."""
+        steps = len(log_emissions)
+        paths = np.array(list(product(range(self.n), repeat=steps)))
+        priors = np.array([self.log_prior(path) for path in paths])
+        return paths, priors + np.asarray(log_emissions)[np.arange(steps), paths].sum(axis=1)
+
+    def posterior(self, log_emissions):
+        paths, joint = self.enumerate(log_emissions)
+        return paths, np.exp(joint - logsumexp(joint))
+
+    def smooth(self, log_emissions):
+        paths, weights = self.posterior(log_emissions)
+        return np.einsum("p,ptn->tn", weights, np.eye(self.n)[paths])
+
+    def recursion(self, log_emissions, combine=np.logaddexp):
+        """The log-likelihood of one fresh sequence over (state, age); `np.maximum` for Viterbi's."""
+        log_weights = log(self.weights[0, 0])
+        if self.log_durations is None:
+            alpha = log(self.initial[0]) + log_emissions[0]
+            for row in log_emissions[1:]:
+                alpha = combine.reduce(alpha[:, None] + log_weights, axis=0) + row
+            return combine.reduce(alpha)
+        masses = self.log_durations[0].copy()
+        absorbing = ~self.weights[0, 0].any(axis=1)
+        masses[absorbing] = log(np.arange(masses.shape[1]) == 0)
+        log_weights[absorbing, absorbing] = 0.0
+        survival = np.logaddexp.accumulate(masses[:, ::-1], axis=1)[:, ::-1]
+        alpha, entry = np.full(masses.shape, -np.inf), log(self.initial[0])
+        for row in log_emissions:
+            alpha = np.column_stack([entry, alpha[:, :-1]]) + row[:, None]
+            ends = combine.reduce(alpha + masses, axis=1)
+            entry = combine.reduce(ends[:, None] + log_weights, axis=0)
+        return combine.reduce(alpha + survival, axis=None)
+
+
+def assert_frequencies(paths, probabilities, draws):
+    """Independent draws of paths match their probabilities, by a chi-squared test at 1e-5."""
+    from scipy.stats import chi2
+
+    places = (paths.max() + 1) ** np.arange(paths.shape[1])[::-1]
+    counts = np.bincount(np.asarray(draws, int) @ places, minlength=len(paths))
+    assert not counts[probabilities == 0].any(), "an impossible path was drawn"
+    expected = probabilities * len(draws)
+    common = expected >= 10
+    counts = np.append(counts[common], counts[~common].sum())
+    expected = np.append(expected[common], expected[~common].sum())
+    statistic = ((counts - expected) ** 2 / np.maximum(expected, 10)).sum()
+    assert statistic < chi2.isf(1e-5, len(expected))
