@@ -30,6 +30,14 @@ def is_model_variable(variable: Variable) -> bool:
     return variable.name is not None and node is not None and isinstance(node.op, MeasurableOp)
 
 
+def unnamed_copy(variable: Variable) -> Variable:
+    """Copy a random variable as one that belongs to no model, and so may be drawn."""
+    outputs = variable.owner.clone().outputs
+    for output in outputs:
+        output.name = None
+    return outputs[variable.index]
+
+
 def substitute(
     outputs: Sequence[Variable], new: dict[Variable, Variable], keep: Iterable[Variable] = ()
 ) -> list[Variable]:

@@ -15,7 +15,7 @@ from pymc_nshmm.chain import Chain
 from pymc_nshmm.distributions.chain_rv import ChainRV, chain_inputs
 from pymc_nshmm.graph import densities
 from pymc_nshmm.graph.emissions import Emissions
-from pymc_nshmm.graph.evaluate import Values, compile_values, evaluate
+from pymc_nshmm.graph.evaluate import Values, compile_values, evaluate, unnamed_copy
 
 
 def read_model(model: pm.Model | None = None) -> "Reading":
@@ -105,14 +105,16 @@ class Reading:
 
     def example_values(self) -> Values:
         """Return a point in the support of every free variable, ignoring initial values."""
-        values: Values = {}
-        for variable, point in self._support_points.items():
-            values[variable.name] = np.array(evaluate([point], values)[0])
-        return values
+        return _evaluate_in_turn(self._support_points)
+
+    def placeholder_values(self) -> Values:
+        """Return values of the right shapes, with a path of zeros that needs no kernel."""
+        zeros = pt.zeros((self.n_steps,), self.path.type.dtype)
+        return _evaluate_in_turn(self._support_points | {self.path: zeros})
 
     def check_locality(self) -> None:
         """Raise ValueError if the density of some dependent ties steps together."""
-        values = self.example_values()
+        values = self.placeholder_values()
         for variable in self.dependents:
             op = variable.owner.op
             is_random = variable in self.model.rvs_to_values
@@ -129,7 +131,7 @@ class Reading:
         """Build the symbolic (T, N) log emissions of some `dependents`, by default all."""
         variables = self.dependents if variables is None else variables
         if new := [variable for variable in variables if variable not in self._tables]:
-            values = self.example_values()
+            values = self.placeholder_values()
             for v in new:
                 emissions = Emissions(self._density(v), self.path, self.n_steps, values, v.name)
                 self._tables[v] = emissions.table(self.n_states)
@@ -163,13 +165,11 @@ class Reading:
         points = {}
         for variable in self.model.free_RVs:
             # An unnamed copy is drawn from where its shape or value is needed.
-            copy = variable.owner.clone().outputs
-            for output in copy:
-                output.name = None
+            copy = unnamed_copy(variable)
             try:
-                point = support_point(copy[variable.index])
+                point = support_point(copy)
             except NotImplementedError:
-                point = copy[variable.index]
+                point = copy
             (points[variable],) = densities.with_data([point], self.model)
         return points
 
@@ -177,3 +177,10 @@ class Reading:
         if variable not in self._densities:
             self._densities[variable] = densities.log_density(variable, self.model, self.missing)
         return self._densities[variable]
+
+
+def _evaluate_in_turn(points: dict[Variable, Variable]) -> Values:
+    values: Values = {}
+    for variable, point in points.items():
+        values[variable.name] = np.array(evaluate([point], values)[0])
+    return values
