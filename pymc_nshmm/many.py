@@ -1,0 +1,351 @@
+"""Separate fits of many datasets, on any ``concurrent.futures`` executor."""
+
+import hashlib
+import logging
+import os
+import pickle
+import threading
+import traceback
+import warnings
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    as_completed,
+    wait,
+)
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from logging.handlers import BufferingHandler
+from typing import Any, ClassVar
+
+import cloudpickle
+import numpy as np
+import pymc as pm
+import pytensor
+from pytensor.compile.mode import Mode, get_default_mode
+from pytensor.graph.basic import Variable, clone_get_equiv
+from pytensor.graph.fg import FunctionGraph
+from pytensor.link.numba.linker import NumbaLinker
+from pytensor.tensor import TensorConstant
+from rich.progress import MofNCompleteColumn, Progress
+from threadpoolctl import threadpool_limits
+
+
+class Fits(dict):
+    """The results of `sample_many` by dataset name, in the datasets' order.
+
+    Attributes
+    ----------
+    failures : dict
+        The traceback of each dataset that has no result.
+    warnings : dict
+        The messages of each dataset whose fit warned, convergence warnings included.
+
+    Examples
+    --------
+    >>> retry = {name: datasets[name] for name in fits.failures}  # doctest: +SKIP
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.failures: dict[Hashable, str] = {}
+        self.warnings: dict[Hashable, list[str]] = {}
+
+    def __missing__(self, name: Hashable) -> Any:
+        if name in self.failures:
+            raise KeyError(f"Dataset {name!r} failed: {_last_line(self.failures[name])}")
+        raise KeyError(name)
+
+
+def sample_many(
+    build: Callable[[Any], pm.Model],
+    datasets: Mapping[Any, Any] | Sequence[Any],
+    executor: Executor | None = None,
+    *,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+    cores: int | None = None,
+    summarize: Callable[[Any, pm.Model], Any] | None = None,
+    **sample_kwargs: Any,
+) -> Fits:
+    """Build and sample one model per dataset.
+
+    Parameters
+    ----------
+    build : callable
+        Takes a dataset and returns a ``pm.Model``. It runs on the worker, and may be a lambda.
+    datasets : mapping or sequence
+        The datasets by name; in a sequence, their positions are their names.
+    executor : concurrent.futures.Executor, optional
+        Such as Dask's ``client.get_executor()``. It is left open. A process runs one fit at a
+        time, so give each worker one thread. By default, local processes.
+    random_seed : int or Generator, optional
+        A dataset's draws depend on this and on its name: not on the executor or on the others.
+    progressbar : bool
+        Whether to show how many fits have finished.
+    cores : int, optional
+        The number of local processes. By default, one per CPU.
+    summarize : callable, optional
+        Takes ``(idata, model)`` on the worker. What it returns is kept in place of the draws.
+    **sample_kwargs
+        Passed to ``pm.sample``. ``chains`` is 4 by default; a fit runs its chains in turn.
+
+    Returns
+    -------
+    Fits
+        A dict of each fit's ``DataTree``. A dataset that raises or crashes its process is named
+        in a warning, and is in ``.failures`` instead.
+
+    Examples
+    --------
+    >>> fits = sample_many(lambda y: build_model(y, 3), {"a": a, "b": b})  # doctest: +SKIP
+    >>> fits["a"].posterior  # doctest: +SKIP
+    """
+    _check_arguments(build, datasets, executor, cores, sample_kwargs)
+    named = dict(datasets) if isinstance(datasets, Mapping) else dict(enumerate(datasets))
+    entropy = int(np.random.default_rng(random_seed).integers(2**63))
+    recipe = cloudpickle.dumps((build, summarize, {"chains": 4} | sample_kwargs))
+    outcomes: dict[Hashable, _Outcome] = {}
+    jobs = {}
+    for name, data in named.items():
+        digest = hashlib.sha256(str(name).encode()).digest()
+        try:
+            jobs[name] = (recipe, cloudpickle.dumps(data), (entropy, int.from_bytes(digest)))
+        except Exception:
+            outcomes[name] = _Outcome(error=traceback.format_exc())
+
+    finished = _run_locally(jobs, cores) if executor is None else _run_on(executor, jobs)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    # No refresh thread: workers may be forked while the bar is shown.
+    progress = Progress(
+        *columns,
+        disable=not progressbar,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    with progress, closing(finished):
+        task = progress.add_task("Fitting", total=len(named), completed=len(outcomes))
+        failed = len(outcomes)
+        for name, outcome in finished:
+            outcomes[name] = outcome
+            failed += outcome.error is not None
+            description = f"Fitting ({failed} failed)" if failed else "Fitting"
+            progress.update(task, advance=1, description=description, refresh=True)
+    return _collect({name: outcomes[name] for name in named})
+
+
+def _check_arguments(
+    build: Any, datasets: Any, executor: Any, cores: int | None, sample_kwargs: dict[str, Any]
+) -> None:
+    if not callable(build):
+        raise TypeError("build must be a function that takes a dataset and returns a pm.Model.")
+    if isinstance(datasets, str) or not isinstance(datasets, Mapping | Sequence | np.ndarray):
+        raise TypeError(
+            f"datasets must be a mapping or a list, not a {type(datasets).__name__}. "
+            "To split a DataFrame, pass dict(list(frame.groupby(column)))."
+        )
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError(
+            f"executor must be a concurrent.futures.Executor, not a {type(executor).__name__}. "
+            "For Dask, pass client.get_executor()."
+        )
+    if cores is not None and (executor is not None or cores < 1):
+        raise ValueError("cores is the number of local processes: at least 1, with no executor.")
+    if fixed := sorted(sample_kwargs.keys() & {"model", "step", "blas_cores"}):
+        raise ValueError(
+            f"sample_many cannot pass {fixed} to pm.sample: each fit has its own model and steps, "
+            "and one thread."
+        )
+
+
+@dataclass
+class _Outcome:
+    result: bytes = b""
+    error: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def _collect(outcomes: dict[Hashable, _Outcome]) -> Fits:
+    fits = Fits()
+    for name, outcome in outcomes.items():
+        if outcome.warnings:
+            fits.warnings[name] = outcome.warnings
+        if outcome.error is None:
+            fits[name], outcome.result = pickle.loads(outcome.result), b""
+        else:
+            fits.failures[name] = outcome.error
+    reports = {
+        "failed (see .failures)": {name: _last_line(text) for name, text in fits.failures.items()},
+        "warned (see .warnings)": {name: texts[0] for name, texts in fits.warnings.items()},
+    }
+    for what, messages in reports.items():
+        if messages:
+            lines = [f"  {name!r}: {text}" for name, text in list(messages.items())[:10]]
+            heading = f"{len(messages)} of {len(outcomes)} datasets {what}:"
+            warnings.warn("\n".join([heading, *lines]), stacklevel=3)
+    return fits
+
+
+def _last_line(text: str) -> str:
+    return text.strip().splitlines()[-1]
+
+
+def _run_locally(jobs: dict, cores: int | None) -> Generator[tuple[Hashable, _Outcome]]:
+    """Give each process a pool of its own, since a crash fails all that a pool holds."""
+    waiting = list(reversed(jobs))
+    running: dict[Future, tuple[Hashable, Executor]] = {}
+    with ExitStack() as pools:
+
+        def start_next(pool: Executor | None) -> None:
+            if waiting:
+                name = waiting.pop()
+                pool = pool or pools.enter_context(ProcessPoolExecutor(1))
+                running[pool.submit(_fit, *jobs[name])] = name, pool
+
+        for _ in range(cores or _usable_cpus()):
+            start_next(None)
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                name, pool = running.pop(future)
+                start_next(None if isinstance(future.exception(), BrokenProcessPool) else pool)
+                yield name, _outcome_of(future)
+
+
+def _usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _run_on(
+    executor: Executor, jobs: dict, retry: bool = True
+) -> Generator[tuple[Hashable, _Outcome]]:
+    futures, unfinished, lost = {}, dict(jobs), {}
+    try:
+        with suppress(BrokenProcessPool):
+            for name, job in jobs.items():
+                futures[executor.submit(_fit, *job)] = name
+        for future in as_completed(futures):
+            name, error = futures[future], None if future.cancelled() else future.exception()
+            if isinstance(error, BrokenProcessPool):
+                continue
+            job = unfinished.pop(name)
+            if error is not None and retry:
+                lost[name] = job
+            else:
+                yield name, _outcome_of(future)
+    finally:
+        for future in futures:
+            future.cancel()
+    # A fit returns its own errors, so these were the executor's: a worker that died while handing
+    # over a result, say.
+    if lost:
+        yield from _run_on(executor, lost, retry=False)
+    # A broken local pool does not say which dataset crashed it, so isolate those that are left.
+    yield from _run_locally(unfinished, getattr(executor, "_max_workers", None))
+
+
+def _outcome_of(future: Future) -> _Outcome:
+    try:
+        return future.result()
+    except Exception:
+        return _Outcome(error=traceback.format_exc())
+
+
+# PyTensor's settings, BLAS limits and warning filters belong to the process, not to a thread.
+_ONE_FIT_AT_A_TIME = threading.Lock()
+
+
+def _fit(recipe: bytes, data: bytes, seed: tuple[int, int]) -> _Outcome:
+    outcome = _Outcome()
+    with _ONE_FIT_AT_A_TIME, _recording(outcome.warnings):
+        try:
+            build, summarize, sample_kwargs = pickle.loads(recipe)
+            # nutpie compiles afresh for every model.
+            sample_kwargs.setdefault("nuts_sampler", "pymc")
+            mode = (
+                _reusing_mode() if sample_kwargs["nuts_sampler"] == "pymc" else pytensor.config.mode
+            )
+            with threadpool_limits(limits=1):
+                model = build(pickle.loads(data))
+                if not isinstance(model, pm.model.core.BaseModel):
+                    raise TypeError(f"build must return a pm.Model, not {type(model).__name__}.")
+                with pytensor.config.change_flags(mode=mode), model:
+                    result = pm.sample(
+                        **sample_kwargs,
+                        random_seed=np.random.default_rng(seed),
+                        cores=1,
+                        blas_cores=1,
+                        progressbar=False,
+                    )
+                    if summarize is not None:
+                        result = summarize(result, model)
+            outcome.result = cloudpickle.dumps(result)
+        except (Exception, SystemExit):
+            outcome.error = traceback.format_exc()
+    return outcome
+
+
+@contextmanager
+def _recording(messages: list[str]) -> Iterator[None]:
+    """Collect warnings and PyMC's log, which nobody would see on a worker."""
+    logger, handler = logging.getLogger("pymc"), BufferingHandler(capacity=10_000)
+    handler.setLevel(logging.INFO)
+    before = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [handler], False
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            yield
+    finally:
+        logger.handlers, logger.propagate = before
+    # PyMC logs its R-hat warning at the level of information.
+    logged = [
+        record.getMessage()
+        for record in handler.buffer
+        if record.levelno >= logging.WARNING or record.name == "pymc.stats.convergence"
+    ]
+    messages += dict.fromkeys([*(str(warning.message) for warning in caught), *logged])
+
+
+def _reusing_mode() -> Mode:
+    mode = get_default_mode()
+    if type(mode.linker) is not NumbaLinker:
+        return mode
+    # That rewrite would write data-scaled priors into the generated code.
+    rewrites = mode.excluding("local_inline_composite_constants").provided_optimizer
+    return Mode(linker=_ReusingLinker(), optimizer=rewrites)
+
+
+class _ReusingLinker(NumbaLinker):
+    """Passes a graph's constants as arguments, so that other data reuse the machine code.
+
+    PyTensor's own cache key includes every constant, observed data and their length among them.
+    """
+
+    compiled: ClassVar[dict[str, Callable]] = {}
+
+    def fgraph_convert(self, fgraph: FunctionGraph, **kwargs: Any) -> tuple:
+        used = (variable for node in fgraph.toposort() for variable in node.inputs)
+        lifted = {variable: variable.type() for variable in used if _may_be_data(variable)}
+        copies = clone_get_equiv(fgraph.inputs, fgraph.outputs, memo=dict(lifted))
+        inputs = [*(copies[variable] for variable in fgraph.inputs), *lifted.values()]
+        general = FunctionGraph(inputs, [copies[output] for output in fgraph.outputs], clone=False)
+        return super().fgraph_convert(general), [np.array(c.data, order="C") for c in lifted]
+
+    def jit_compile(self, converted: tuple) -> Callable:
+        (function, key), constants = converted
+        jitted = self.compiled.get(key) or super().jit_compile((function, key))
+        if key is not None:
+            self.compiled[key] = jitted
+        return lambda *inputs: jitted(*inputs, *constants)
+
+
+def _may_be_data(variable: Variable) -> bool:
+    """Tell data from the few small integers, such as axes, that shape the generated code."""
+    if not isinstance(variable, TensorConstant):
+        return False
+    data = variable.data
+    return data.dtype.kind == "f" or data.size > 8 or bool((np.abs(data) > 8).any())
