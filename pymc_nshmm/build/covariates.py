@@ -1,0 +1,56 @@
+"""Covariate columns as centred numeric features."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pymc_nshmm.build.columns import Column, kind_of, label_column
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    """The columns that shift emissions, with their features' mean and sd in the fitted data."""
+
+    columns: tuple[Column, ...]
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def fit(cls, columns: list[Column], values: Mapping[Hashable, np.ndarray]) -> "Covariates":
+        """Measure the features of encoded columns."""
+        features = _features(tuple(columns), values)
+        spread = np.nanstd(features, axis=0)
+        # A declared category that never occurs has a constant indicator.
+        return cls(tuple(columns), np.nanmean(features, axis=0), np.where(spread > 0, spread, 1))
+
+    @property
+    def names(self) -> list[str]:
+        """One name per feature. A label's first category is its baseline and has none."""
+        names = []
+        for column in self.columns:
+            if column.categories is None:
+                names.append(str(column.name))
+            else:
+                names += [f"{column.name}={label}" for label in column.categories[1:]]
+        return names
+
+    def features(self, values: Mapping[Hashable, np.ndarray]) -> np.ndarray:
+        """Return the centred (steps, features) array."""
+        return _features(self.columns, values) - self.centre
+
+
+def covariate_column(values: pd.Series) -> Column:
+    """Choose how to read a covariate."""
+    return label_column(values) if kind_of(values) == "label" else Column(values.name)
+
+
+def _features(columns: tuple[Column, ...], values: Mapping[Hashable, np.ndarray]) -> np.ndarray:
+    features = []
+    for column in columns:
+        x = values[column.name][:, None]
+        if column.categories is not None:
+            x = np.where(np.isnan(x), np.nan, x == np.arange(1, len(column.categories)))
+        features.append(x)
+    return np.hstack(features)

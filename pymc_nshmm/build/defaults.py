@@ -1,0 +1,140 @@
+"""Chooses each column's likelihood, and measures the scales of its priors."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from pymc_nshmm.build.columns import Column, kind_of, label_column
+from pymc_nshmm.build.covariates import Covariates
+from pymc_nshmm.build.emissions import Likelihood, history_of
+from pymc_nshmm.build.families import DEFAULT_FAMILY, FAMILIES, Scales
+from pymc_nshmm.build.table import require_column
+from pymc_nshmm.build.timeline import Timeline
+
+# A full covariance is chosen if each state has this many complete rows per channel on average.
+ROWS_PER_CHANNEL = 5
+
+# Names of variables and dims that a column's likelihood must not take.
+_RESERVED = {
+    *("z", "initial", "weights", "transitions", "duration", "chain", "draw", "time", "sequence"),
+    *("state", "next_state", "group", "channel", "other_channel", "lag", "lagged_channel"),
+    *("covariate", "sequence_time"),
+}
+_SUFFIXES = {
+    *("mean", "variance", "covariance", "squared_scale", "scale", "nu", "shape", "concentration"),
+    *("rate", "probability", "probabilities", "category", "ar", "slope", "mu", "sigma"),
+    *("time", "start", "partial"),
+}
+
+
+def choose_families(channels: pd.DataFrame, emissions: Any) -> dict[Column, str]:
+    """Return how each column is read, and its family."""
+    if not isinstance(emissions, Mapping):
+        emissions = {} if emissions is None else dict.fromkeys(channels.columns, emissions)
+    choices = [family for family in FAMILIES if family != "multivariate_normal"]
+    for name, family in emissions.items():
+        require_column(channels, name, "emissions")
+        if family not in choices:
+            raise ValueError(f"emissions has the unknown family {family!r}. Choose from {choices}.")
+    families = {}
+    for name, values in channels.items():
+        family = emissions.get(name) or DEFAULT_FAMILY[kind_of(values)]
+        if family == "categorical":
+            families[label_column(values, check=name not in emissions)] = family
+        else:
+            families[Column(name)] = family
+    return families
+
+
+def check_varies(column: Column, values: np.ndarray) -> None:
+    """Raise if a column cannot inform a fit."""
+    present = values[~np.isnan(values)]
+    if not len(present):
+        raise ValueError(f"Column {column.name!r} has no values. Drop it.")
+    if present.min() == present.max():
+        raise ValueError(
+            f"Column {column.name!r} is constant (always {column.decode(present[:1])[0]}), so it "
+            "gives no scale and cannot tell states apart. Drop it. To decode such data under a "
+            "fitted model, use with_data."
+        )
+
+
+def choose_likelihoods(
+    families: dict[Column, str],
+    values: Mapping[Hashable, np.ndarray],
+    timeline: Timeline,
+    n_states: int,
+    covariance: str,
+    lags: int,
+    covariates: Covariates | None,
+) -> tuple[Likelihood, ...]:
+    """Group the columns into likelihoods."""
+    if covariance not in ("auto", "full", "diagonal"):
+        raise ValueError(f"covariance must be 'auto', 'full' or 'diagonal', not {covariance!r}.")
+    if lags and not any(FAMILIES[family].real_valued for family in families.values()):
+        raise ValueError(
+            "lags applies to 'normal' and 'student_t' columns, and there is none. Choose one "
+            "with emissions=, or pass earlier values as covariates."
+        )
+    groups: dict[tuple[Column, ...], str] = {}
+    gaussian = tuple(column for column, family in families.items() if family == "normal")
+    if len(gaussian) > 1 and covariance != "diagonal":
+        readings = np.column_stack([values[column.name] for column in gaussian])
+        if covariance == "full" or _supports_covariance(readings, n_states):
+            groups[gaussian] = "multivariate_normal"
+            families = {c: family for c, family in families.items() if c not in gaussian}
+    groups |= {(column,): family for column, family in families.items()}
+
+    names = _variable_names([str(group[0].name) if len(group) == 1 else "y" for group in groups])
+    return tuple(
+        Likelihood(
+            name,
+            family,
+            columns,
+            _measure(columns, values, timeline),
+            lags if FAMILIES[family].real_valued else 0,
+            covariates,
+        )
+        for name, (columns, family) in zip(names, groups.items(), strict=True)
+    )
+
+
+def _supports_covariance(readings: np.ndarray, n_states: int) -> bool:
+    complete = readings[~np.isnan(readings).any(axis=1)]
+    return len(complete) >= ROWS_PER_CHANNEL * n_states * readings.shape[1]
+
+
+def _variable_names(wanted: list[str]) -> list[str]:
+    """Keep each column's name unless netCDF, PyMC or another variable rules it out."""
+    wanted = [name.replace("/", "_").replace("::", "_").strip("_ ") or "y" for name in wanted]
+    derived = {f"{name}_{suffix}" for name in [*wanted, "duration"] for suffix in _SUFFIXES}
+    names: list[str] = []
+    for name in wanted:
+        while name in _RESERVED or name in derived or name in names:
+            name += "_reading"
+        names.append(name)
+    return names
+
+
+def _measure(
+    columns: tuple[Column, ...], values: Mapping[Hashable, np.ndarray], timeline: Timeline
+) -> Scales:
+    measured = np.array([_measure_column(values[c.name], timeline.positions) for c in columns])
+    centre, spread, noise, level = measured.T if len(columns) > 1 else measured[0]
+    categories = columns[0].categories
+    return Scales(centre, spread, noise, level, 0 if categories is None else len(categories))
+
+
+def _measure_column(values: np.ndarray, positions: np.ndarray) -> tuple[float, ...]:
+    spread = np.nanstd(values)
+    # The sd within a state, which the overall sd exceeds by far where states lie well apart. Small
+    # changes between neighbours show it; changes of zero would let a variance collapse.
+    changes = np.abs(values - history_of(values[:, None], positions, 1).ravel())
+    changes = changes[changes > 1e-6 * spread]
+    noise = np.quantile(changes, 0.25) / (2**0.5 * ndtri(0.625)) if len(changes) else spread
+    positive = values[values > 0]
+    level = positive.mean() if len(positive) else 1.0
+    return np.nanmean(values), spread, np.clip(noise, 1e-3 * spread, spread), level

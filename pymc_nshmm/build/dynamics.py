@@ -1,0 +1,135 @@
+"""The path of states, and the priors of how it starts, stays and moves."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from pymc_nshmm.build.columns import Column
+from pymc_nshmm.build.priors import Priors
+from pymc_nshmm.build.timeline import Timeline, storable
+from pymc_nshmm.distributions import MarkovChain, SemiMarkovChain, TransitionWeights
+
+
+def _length(parameter: Callable, name: str, typical: float) -> Any:
+    return parameter(name, pm.Gamma, alpha=1.0, beta=1 / typical)
+
+
+# Each takes a function that declares one parameter per state, and the prior's mean stay.
+DURATIONS: dict[str, Callable[[Callable, float], Any]] = {
+    "weibull": lambda parameter, typical: pm.Weibull.dist(
+        alpha=parameter("shape", pm.Gamma, alpha=4.0, beta=1.5),
+        beta=_length(parameter, "scale", typical),
+    ),
+    "poisson": lambda parameter, typical: pm.Poisson.dist(_length(parameter, "rate", typical)),
+    "negative_binomial": lambda parameter, typical: pm.NegativeBinomial.dist(
+        mu=_length(parameter, "rate", typical),
+        alpha=parameter("shape", pm.Gamma, alpha=2.0, beta=0.1),
+    ),
+    "lognormal": lambda parameter, typical: pm.LogNormal.dist(
+        mu=parameter("mu", pm.Normal, mu=np.log(typical) / 2, sigma=2.5),
+        sigma=parameter("sigma", pm.Gamma, alpha=2.0, beta=3.0),
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """All that decides the prior of the path."""
+
+    states: pd.Index
+    durations: str | Callable[[], Any]
+    max_duration: int | None
+    first_stay: str | None
+    allowed: np.ndarray
+    typical_stay: float
+    group: Column | None
+
+    def __post_init__(self) -> None:
+        choices = [*DURATIONS, "geometric"]
+        if not callable(self.durations) and not (
+            isinstance(self.durations, str) and self.durations in choices
+        ):
+            raise ValueError(
+                f"durations must be one of {choices}, or a function that declares its parameters "
+                f"and returns a .dist(), not {self.durations!r}."
+            )
+        if self.first_stay not in (None, "fresh", "ongoing"):
+            raise ValueError(f"first_stay must be 'fresh' or 'ongoing', not {self.first_stay!r}.")
+        if self.durations == "geometric" and self.max_duration is not None:
+            raise ValueError(
+                "max_duration cannot cap durations='geometric', which is a plain HMM. "
+                "Leave it out, or choose another duration family."
+            )
+
+    def declare(
+        self,
+        timeline: Timeline,
+        values: Mapping[Hashable, np.ndarray],
+        known: np.ndarray | None,
+        priors: Priors,
+    ) -> Any:
+        """Add the path ``z`` and its parameters to the model on the context."""
+        model, n_states = pm.modelcontext(None), len(self.states)
+        model.add_coords(dict.fromkeys(["state", "next_state"], storable(self.states)))
+        shared: dict[str, Any] = {"dims": ("time",), "known_states": known}
+        if len(timeline.lengths) > 1:
+            shared["lengths"] = timeline.lengths
+        if n_states == 1:
+            return MarkovChain("z", initial=np.ones(1), transitions=np.ones((1, 1)), **shared)
+
+        dims: tuple[str, ...] = ("state",)
+        if self.group is not None:
+            model.add_coord("group", storable(self.group.categories))
+            dims, shared["group"] = ("group", "state"), _groups(self.group, values, timeline)
+        if isinstance(priors.given.get("initial"), str):
+            priors.declared.append("initial")
+            shared["initial"] = priors.given["initial"]
+        else:
+            shared["initial"] = priors.declare(
+                "initial", ("state",), pm.Dirichlet, a=np.ones(n_states)
+            )
+
+        def rows(name: str, prior: Callable, a: np.ndarray) -> Any:
+            a = np.broadcast_to(a, (*(len(model.coords[dim]) for dim in dims), n_states))
+            return priors.declare(name, (*dims, "next_state"), prior, a=a.astype(float))
+
+        if self.durations == "geometric":
+            a = self.allowed + n_states * np.eye(n_states)
+            transitions = rows("transitions", pm.Dirichlet if a.all() else TransitionWeights, a)
+            return MarkovChain("z", transitions=transitions, **shared)
+
+        def parameter(key: str, prior: Callable, **arguments: float) -> Any:
+            return priors.declare(f"duration_{key}", dims, prior, **arguments)
+
+        weights = rows("weights", TransitionWeights, self.allowed)
+        if callable(self.durations):
+            durations = self.durations()
+        else:
+            durations = DURATIONS[self.durations](parameter, self.typical_stay)
+        return SemiMarkovChain(
+            "z",
+            weights=weights,
+            durations=durations,
+            max_duration=self.max_duration,
+            first_stay=self.first_stay,
+            **shared,
+        )
+
+
+def typical_stay(timeline: Timeline) -> float:
+    """Return the prior's mean stay. Long, so that an unused state is not visited in passing."""
+    return float(np.clip(timeline.lengths.max() / 4, 50, 10_000))
+
+
+def _groups(group: Column, values: Mapping[Hashable, np.ndarray], timeline: Timeline) -> np.ndarray:
+    if (absent := np.isnan(values[group.name])).any():
+        raise ValueError(
+            f"The group column {group.name!r} is missing at "
+            f"{timeline.locate(int(absent.argmax()))}. Every step needs a group, so fill it in, "
+            "adding rows for absent steps with reindex or asfreq."
+        )
+    return values[group.name].astype(np.int64)

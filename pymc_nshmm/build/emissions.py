@@ -1,0 +1,174 @@
+"""One likelihood: a column, or the Gaussian columns that share a covariance."""
+
+import warnings
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.exceptions import ImputationWarning
+
+from pymc_nshmm.build.columns import Column
+from pymc_nshmm.build.covariates import Covariates
+from pymc_nshmm.build.families import FAMILIES, Emission, Prior, Scales
+from pymc_nshmm.build.priors import Priors
+from pymc_nshmm.build.timeline import Timeline, storable
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """A family over some columns, with all that was measured on the fitted data."""
+
+    name: str
+    family: str
+    columns: tuple[Column, ...]
+    scales: Scales
+    lags: int
+    covariates: Covariates | None
+
+    @property
+    def joint(self) -> bool:
+        """Whether a reading is a vector of channels."""
+        return len(self.columns) > 1
+
+    def default_priors(self) -> dict[str, Prior]:
+        """Return the parameters; each is named ``f"{self.name}_{key}"`` in the model."""
+        family, spread = FAMILIES[self.family], np.asarray(self.scales.spread)
+        priors = family.priors(self.scales)
+        # One slope per channel or category, where there are several.
+        axes = next(iter(priors.values())).axes
+        if self.lags:
+            channels = len(self.columns)
+            sigma = np.where(np.eye(channels), 1, channels**-0.5) * spread[..., None] / spread
+            sigma = np.tile(sigma, self.lags) if self.joint else 1.0
+            lag_axis = "lagged_channel" if self.joint else "lag"
+            priors["ar"] = Prior(pm.Normal, {"mu": 0.0, "sigma": sigma}, (*axes, lag_axis))
+        if self.covariates:
+            sigma = (spread[..., None] if family.real_valued else 1) / self.covariates.spread
+            priors["slope"] = Prior(pm.Normal, {"mu": 0.0, "sigma": sigma}, (*axes, "covariate"))
+        return priors
+
+    def readings(self, values: Mapping[Hashable, np.ndarray]) -> np.ndarray:
+        """Return the (steps, channels) readings, checked against the family's support."""
+        family = FAMILIES[self.family]
+        for column in self.columns:
+            present = values[column.name][~np.isnan(values[column.name])]
+            if len(refused := present[~family.accepts(present)]):
+                raise ValueError(
+                    f"Column {column.name!r} has the value {refused[0]:g}, but the "
+                    f"{self.family!r} family takes {family.support}. Correct the value, or choose "
+                    "another family with emissions=."
+                )
+        return np.column_stack([values[column.name] for column in self.columns])
+
+    def lagged(self, history: np.ndarray) -> np.ndarray:
+        """Turn (..., lags, channels) earlier readings, latest first, into centred features."""
+        features = self.lags * len(self.columns)
+        return (history - self.scales.centre).reshape(*history.shape[:-2], features)
+
+    def emission(
+        self, parameters: dict[str, Any], states: Any, features: dict[str, Any]
+    ) -> Emission:
+        """Return the distribution of one reading for each entry of ``states``.
+
+        ``features`` maps "ar" and "slope" to (readings, features) arrays. An autoregression that
+        is given no "ar" features averages over its unknown lags: it is Gaussian about the state's
+        mean, and as wide as the data.
+        """
+        shift = None
+        for key, x in features.items():
+            slopes = parameters[key][states]
+            term = (slopes * (x[:, None, :] if slopes.ndim == 3 else x)).sum(-1)
+            shift = term if shift is None else shift + term
+        distribution, arguments = FAMILIES[self.family].emission(parameters, states, shift)
+        if self.lags and "ar" not in features:
+            return pm.Normal, {"mu": arguments["mu"], "sigma": self.scales.spread}
+        return distribution, arguments
+
+    def declare(
+        self, z: Any, timeline: Timeline, values: Mapping[Hashable, np.ndarray], priors: Priors
+    ) -> None:
+        """Add the parameters and the observed variables to the model on the context."""
+        model = pm.modelcontext(None)
+        model.add_coords(self._coords())
+        parameters = {
+            key: priors.declare(
+                f"{self.name}_{key}",
+                ("state", *(axis.replace("category", self._category) for axis in prior.axes)),
+                prior.distribution,
+                **prior.arguments,
+            )
+            for key, prior in self.default_priors().items()
+        }
+
+        readings = self.readings(values)
+        present = ~np.isnan(readings)
+        lagged = self.lagged(history_of(readings, timeline.positions, self.lags))
+        seen, complete = present.any(axis=1), present.all(axis=1)
+        has_lags = ~np.isnan(lagged).any(axis=1)
+        slope = {}
+        if self.covariates:
+            slope = {"slope": self.covariates.features(values)}
+            self._check_covariates(values, seen, timeline)
+        full = ({"ar": lagged} if self.lags else {}) | slope
+
+        def observe(name: str, steps: np.ndarray, features: dict[str, np.ndarray]) -> None:
+            if not steps.any():
+                return
+            time, states = "time", z
+            if not steps.all():
+                time, states = f"{name}_time", z[np.flatnonzero(steps)]
+                model.add_coord(time, timeline.coords()["time"][steps])
+            features_there = {key: pt.as_tensor(x[steps]) for key, x in features.items()}
+            distribution, arguments = self.emission(parameters, states, features_there)
+            observed = readings[steps] if self.joint else readings[steps, 0]
+            dims = (time, "channel") if self.joint else (time,)
+            with warnings.catch_warnings(action="ignore", category=ImputationWarning):
+                distribution(name, **arguments, observed=observed, dims=dims)
+
+        observe(self.name, complete & has_lags, full)
+        # PyMC stores every row of an imputed variable, so only these rows are in one.
+        observe(f"{self.name}_partial", seen & ~complete & has_lags, full)
+        observe(f"{self.name}_start", seen & ~has_lags, slope)
+
+    @property
+    def _category(self) -> str:
+        return f"{self.name}_category"
+
+    def _coords(self) -> dict[str, Any]:
+        coords: dict[str, Any] = {}
+        lags = range(1, self.lags + 1)
+        if self.joint:
+            channels = [str(column.name) for column in self.columns]
+            coords |= {"channel": channels, "other_channel": channels}
+            if self.lags:
+                coords["lagged_channel"] = [f"{c}[t-{lag}]" for lag in lags for c in channels]
+        elif self.lags:
+            coords["lag"] = lags
+        if self.family == "categorical":
+            coords[self._category] = storable(self.columns[0].categories)
+        if self.covariates:
+            coords["covariate"] = self.covariates.names
+        return coords
+
+    def _check_covariates(
+        self, values: Mapping[Hashable, np.ndarray], seen: np.ndarray, timeline: Timeline
+    ) -> None:
+        for column in self.covariates.columns if self.covariates else ():
+            if (absent := np.isnan(values[column.name]) & seen).any():
+                raise ValueError(
+                    f"The covariate {column.name!r} is missing at "
+                    f"{timeline.locate(int(absent.argmax()))}, where there is a reading. "
+                    "Fill it in, or set the readings there to NaN."
+                )
+
+
+def history_of(readings: np.ndarray, positions: np.ndarray, lags: int) -> np.ndarray:
+    """Return each step's (lags, channels) earlier readings, NaN before its sequence began."""
+    history = np.full((len(readings), lags, readings.shape[1]), np.nan)
+    for lag in range(1, lags + 1):
+        steps = np.flatnonzero(positions >= lag)
+        history[steps, lag - 1] = readings[steps - lag]
+    return history

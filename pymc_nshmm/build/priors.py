@@ -1,0 +1,70 @@
+"""Declares each parameter, with its default prior or the one that the user gave by name."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.tensor import TensorVariable
+
+
+@dataclass
+class Priors:
+    """The user's priors for one model under construction, and the names met so far."""
+
+    given: Mapping[str, Any]
+    declared: list[str] = field(default_factory=list)
+
+    def declare(
+        self, name: str, dims: tuple[str, ...], default: Callable, **arguments: Any
+    ) -> TensorVariable:
+        """Add the parameter to the model on the context."""
+        self.declared.append(name)
+        model = pm.modelcontext(None)
+        shape = tuple(len(model.coords[dim]) for dim in dims)
+        if name not in self.given:
+            return default(name, **arguments, dims=dims, shape=shape)
+        try:
+            return _declare_given(model, name, self.given[name], dims, shape)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"priors[{name!r}] must be a .dist(), fixed numbers or a function of (name, dims), "
+                f"for dims {dims} of shape {shape}: {error}"
+            ) from error
+
+    def check_all_used(self) -> None:
+        """Raise if a prior names no parameter."""
+        if unknown := [name for name in self.given if name not in self.declared]:
+            raise ValueError(
+                f"priors names {unknown}, which the model lacks. "
+                f"Its parameters are {self.declared}."
+            )
+
+
+def _declare_given(
+    model: pm.Model, name: str, prior: Any, dims: tuple[str, ...], shape: tuple[int, ...]
+) -> TensorVariable:
+    if isinstance(prior, TensorVariable):
+        core = getattr(prior.owner and prior.owner.op, "ndim_supp", None)
+        if core is None:
+            raise TypeError("it is an expression, so build it inside a function")
+        if np.broadcast_shapes(_shape_of(prior), shape) != shape:
+            raise ValueError(f"it has shape {_shape_of(prior)}")
+        # Resizing copies the variable, so one .dist() can serve many models.
+        resized = change_dist_size(prior, shape[: len(shape) - core])
+        variable = model.register_rv(resized, name, dims=dims)
+    elif callable(prior):
+        variable = prior(name, dims)
+        if name not in model.named_vars:
+            variable = pm.Deterministic(name, variable, dims=dims)
+    else:
+        return pm.Data(name, np.broadcast_to(np.asarray(prior, float), shape).copy(), dims=dims)
+    if _shape_of(variable) != shape:
+        raise ValueError(f"it has shape {_shape_of(variable)}")
+    return variable
+
+
+def _shape_of(variable: TensorVariable) -> tuple[int, ...]:
+    return tuple(variable.shape.eval(mode="FAST_COMPILE").tolist())

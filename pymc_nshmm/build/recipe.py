@@ -1,0 +1,113 @@
+"""What a built model remembers, so that it can be built again on other data."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from pymc_nshmm.build.columns import Column
+from pymc_nshmm.build.covariates import Covariates
+from pymc_nshmm.build.dynamics import Dynamics
+from pymc_nshmm.build.emissions import Likelihood
+from pymc_nshmm.build.priors import Priors
+from pymc_nshmm.build.table import require_column
+from pymc_nshmm.build.timeline import Timeline
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Every choice and scale that ``build_model`` fixed. New data change none of them."""
+
+    dynamics: Dynamics
+    likelihoods: tuple[Likelihood, ...]
+    channel_names: tuple[Hashable, ...]
+    covariates: Covariates | None
+    priors: Mapping[str, Any]
+    sequence: Hashable | None
+    time: Hashable | None
+    known_column: Hashable | None
+
+    @property
+    def channels(self) -> list[Column]:
+        """The columns that the model explains."""
+        return [column for likelihood in self.likelihoods for column in likelihood.columns]
+
+    @property
+    def inputs(self) -> list[Column]:
+        """The columns that the model is given: covariates, and the group."""
+        group = [self.dynamics.group] if self.dynamics.group else []
+        return [*(self.covariates.columns if self.covariates else ()), *group]
+
+
+@dataclass(frozen=True, eq=False)
+class Built:
+    """A recipe and the data that it was applied to.
+
+    Attributes
+    ----------
+    recipe : Recipe
+    timeline : Timeline
+    values : mapping
+        For each column, (T,) floats: labels as codes, NaN where missing.
+    known : ndarray or None
+        (T,) known states, -1 where unknown.
+    future : ndarray or None
+        (S, steps) places on "time" of the steps that `extend` added.
+    """
+
+    recipe: Recipe
+    timeline: Timeline
+    values: Mapping[Hashable, np.ndarray]
+    known: np.ndarray | None
+    future: np.ndarray | None = None
+
+    def model(self) -> pm.Model:
+        """Return a new model that carries this record."""
+        priors = Priors(self.recipe.priors)
+        with pm.Model(coords=self.timeline.coords(), model=None) as model:
+            z = self.recipe.dynamics.declare(self.timeline, self.values, self.known, priors)
+            for likelihood in self.recipe.likelihoods:
+                likelihood.declare(z, self.timeline, self.values, priors)
+        priors.check_all_used()
+        z.tag.built, z.tag.built_terms = self, _terms(model)
+        return model
+
+
+def built_from(model: pm.Model | None = None) -> Built | None:
+    """Return the record of a model from `build_model`, or None for any other or an altered one.
+
+    Examples
+    --------
+    >>> built_from(model).timeline.index  # doctest: +SKIP
+    """
+    model = pm.modelcontext(model)
+    tag = getattr(model.named_vars.get("z"), "tag", None)
+    if tag is None or getattr(tag, "built_terms", None) != _terms(model):
+        return None
+    return tag.built
+
+
+def require_built(model: pm.Model | None) -> Built:
+    """Return the model's record, or say why it has none."""
+    if (built := built_from(model)) is None:
+        raise ValueError(
+            "model must be one that build_model returned, not marginalized and with no variables "
+            "added or removed. Use pm.set_data to change the data of any other."
+        )
+    return built
+
+
+def encode(
+    columns: list[Column], table: pd.DataFrame, timeline: Timeline
+) -> dict[Hashable, np.ndarray]:
+    """Return each column as one float per step."""
+    for column in columns:
+        require_column(table, column.name, "The model")
+    return {c.name: timeline.arrange(c.encode(table[c.name])) for c in columns}
+
+
+def _terms(model: pm.Model) -> set[str]:
+    return {variable.name for variable in [*model.basic_RVs, *model.potentials]}

@@ -1,0 +1,117 @@
+"""How long one step is, and how many steps lie between two stamps of an index."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.tseries import offsets
+from pandas.tseries.frequencies import to_offset
+
+# A stamp may miss its place on the grid by this share of a step: clocks jitter, floats round.
+JITTER = 0.1
+
+_MONTHLY = (
+    offsets.MonthBegin,
+    offsets.MonthEnd,
+    offsets.BusinessMonthBegin,
+    offsets.BusinessMonthEnd,
+)
+
+
+def describe(index: pd.Index) -> str:
+    """Name the index in a message."""
+    return "The index" if index.name is None else f"The index {index.name!r}"
+
+
+def as_step(freq: Any, index: pd.Index) -> Any:
+    """Turn the user's ``freq`` into something that can be added to a stamp of the index."""
+    try:
+        if isinstance(index, pd.DatetimeIndex):
+            offset = to_offset(freq)
+            step = pd.Timedelta(offset) if isinstance(offset, offsets.Tick) else offset
+        elif isinstance(index, pd.TimedeltaIndex):
+            step = pd.Timedelta(to_offset(freq).nanos)
+        else:
+            step = float(freq) if index.dtype.kind == "f" else range(freq).stop
+        stamp = index.dropna()[0]
+        if stamp + step > stamp:
+            return step
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(
+        f"freq={freq!r} is not a forward step for an index of {index.dtype}. Give a pandas "
+        "frequency such as '5min' or 'B' for dates, and a positive number otherwise."
+    )
+
+
+def infer_step(sequences: list[pd.Index]) -> Any:
+    """Return the step that sorted sequences share, or None if none has two stamps."""
+    sequences = [index for index in sequences if len(index) > 1]
+    if not sequences:
+        return None
+    if isinstance(sequences[0], pd.DatetimeIndex) and (step := _calendar_step(sequences)):
+        return step
+    gaps = np.concatenate([_gaps(index) for index in sequences])
+    shortest = np.sort(gaps[gaps / gaps.min() < 1.5])
+    step = shortest[len(shortest) // 2]
+    return pd.Timedelta(step) if gaps.dtype.kind == "m" else step.item()
+
+
+def count_steps(index: pd.Index, step: Any) -> np.ndarray:
+    """Return the number of steps from each stamp of a sorted index to the next."""
+    if len(index) < 2:
+        return np.zeros(0, dtype=np.int64)
+    if isinstance(step, offsets.BaseOffset):
+        places = pd.date_range(index[0], index[-1], freq=step).get_indexer(index)
+        counts, off_grid = np.diff(places), (places[1:] < 0) | (places[:-1] < 0)
+    else:
+        ratios = np.asarray(_gaps(index) / step, dtype=float)
+        counts = np.rint(ratios).astype(np.int64)
+        off_grid = (np.abs(ratios - counts) > JITTER) | (counts < 1)
+    if off_grid.any():
+        at = int(off_grid.argmax())
+        raise ValueError(
+            f"{describe(index)} is not evenly spaced: {index[at]} to {index[at + 1]} is not a "
+            f"whole number of steps of {step}. Resample the data to a regular grid, give the step "
+            "with freq=, or call reset_index(drop=True) if each row is one step."
+        )
+    return counts
+
+
+def stamps_after(index: pd.Index, step: Any, counts: np.ndarray) -> pd.Index:
+    """Return each stamp moved on by its count of steps."""
+    if isinstance(step, offsets.BaseOffset):
+        moved = [stamp + step * int(count) for stamp, count in zip(index, counts, strict=True)]
+        return pd.DatetimeIndex(moved, dtype=index.dtype, name=index.name)
+    return (index + counts * step).rename(index.name)
+
+
+def _gaps(index: pd.Index) -> np.ndarray:
+    if isinstance(index, pd.PeriodIndex):
+        return np.diff(index.asi8)
+    if isinstance(index, pd.DatetimeIndex):
+        return (index[1:] - index[:-1]).to_numpy()
+    return np.diff(index.to_numpy())
+
+
+def _calendar_step(sequences: list[pd.Index]) -> offsets.BaseOffset | None:
+    """Recognise days, business days and months, none of which is a fixed span of time."""
+    local = [pd.DatetimeIndex(index).tz_localize(None) for index in sequences]
+    if any((index - index.normalize()).nunique() > 1 for index in local):
+        return None
+    days = min((index[1:] - index[:-1]).days.min() for index in local)
+    stamps = local[0].append(local[1:])
+    if days >= 28:
+        months = int(min(np.diff(index.year * 12 + index.month).min() for index in local))
+        for anchor in _MONTHLY:
+            if all(map(anchor().is_on_offset, stamps)):
+                return anchor(months)
+        if all(index.day.nunique() == 1 for index in local):
+            return offsets.DateOffset(months=months)
+    if days == 1 and stamps.day_of_week.max() < 5:
+        # One absent weekend may be chance; two and none present are a working week.
+        weeks = [index.to_period("W").asi8 for index in local]
+        if sum(a != b for week in weeks for a, b in pairwise(week)) >= 2:
+            return offsets.BusinessDay()
+    return offsets.Day(int(days)) if days else None

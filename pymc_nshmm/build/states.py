@@ -1,0 +1,90 @@
+"""What the user says about the states: their names, the moves allowed, the labels known."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_nshmm.build.columns import label_column, tidy
+from pymc_nshmm.build.table import require_column
+
+
+def known_labels(known_states: Any, table: pd.DataFrame) -> pd.Series | None:
+    """Return one label per row of the table, from a column's name or from an array."""
+    if known_states is None:
+        return None
+    if isinstance(known_states, Hashable) and not isinstance(known_states, tuple):
+        require_column(table, known_states, "known_states")
+        return tidy(table[known_states])
+    if isinstance(known_states, list | tuple) and any(np.ndim(x) for x in known_states[:1]):
+        known_states = pd.concat([pd.Series(part) for part in known_states])
+    if np.ndim(known_states) != 1 or len(known_states) != len(table):
+        raise ValueError(
+            f"known_states has shape {np.shape(known_states)}, but data has {len(table)} rows. "
+            "Give one label per row, missing or -1 where unknown, or name a column."
+        )
+    return tidy(pd.Series(known_states, name="known_states"))
+
+
+def name_states(n_states: int, state_names: Sequence | None, known: pd.Series | None) -> pd.Index:
+    """Return the names given, else the known labels where they are text, else 0 to N - 1."""
+    if state_names is not None:
+        names = pd.Index([state_names] if isinstance(state_names, str) else list(state_names))
+        if len(names) != n_states or names.has_duplicates:
+            raise ValueError(
+                f"state_names must be {n_states} different names, not {names.tolist()}."
+            )
+        return names
+    labels = [] if known is None else pd.Index(label_column(known).categories).tolist()
+    labels = [label for label in labels if isinstance(label, str)]
+    if not labels:
+        return pd.RangeIndex(n_states)
+    if len(labels) > n_states:
+        raise ValueError(
+            f"known_states has {len(labels)} labels, {labels}, but n_states is {n_states}. "
+            "Raise n_states, or mark unknown steps as missing."
+        )
+    spare = (f"state_{i}" for i in count(len(labels)) if f"state_{i}" not in labels)
+    return pd.Index([*labels, *islice(spare, n_states - len(labels))])
+
+
+def state_numbers(labels: pd.Series, states: pd.Index, argument: str) -> np.ndarray:
+    """Return the number of each label's state, as a float; NaN if it is missing or -1."""
+    lookup: dict[Any, float] = {-1: np.nan}
+    if states.dtype.kind not in "iuf":
+        lookup |= {number: number for number in range(len(states))}
+    lookup |= {name: number for number, name in enumerate(states)}
+    for label in labels.dropna().unique().tolist():
+        if label not in lookup:
+            raise ValueError(
+                f"{argument} has the label {label!r}, which is none of the states "
+                f"{states.tolist()}. Correct it, or list it in state_names."
+            )
+    return labels.astype(object).map(lookup).to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def allowed_moves(allowed: Any, states: pd.Index) -> np.ndarray:
+    """Return the (N, N) mask of moves between different states."""
+    others = ~np.eye(len(states), dtype=bool)
+    if allowed is None:
+        return others
+    if isinstance(allowed, pd.DataFrame):
+        allowed = {source: row.index[row.astype(bool)] for source, row in allowed.iterrows()}
+    if isinstance(allowed, Mapping):
+        mask = np.zeros_like(others)
+        for source, targets in allowed.items():
+            labels = [source, *(targets if pd.api.types.is_list_like(targets) else [targets])]
+            numbers = state_numbers(pd.Series(labels, dtype=object), states, "allowed")
+            if np.isnan(numbers).any():
+                raise ValueError(f"allowed must name states, not {labels}. Use [] for no move.")
+            mask[int(numbers[0]), numbers[1:].astype(int)] = True
+        return mask & others
+    mask = np.asarray(allowed)
+    if mask.shape != others.shape or not np.isin(mask, [0, 1]).all():
+        raise ValueError(
+            f"allowed must be a {others.shape} array of booleans, true where the row's state may "
+            "move to the column's, or a dict from each state to the states that may follow it."
+        )
+    return mask.astype(bool) & others

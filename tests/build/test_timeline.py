@@ -1,0 +1,115 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from pymc_nshmm.build.table import as_table
+from pymc_nshmm.build.timeline import lay_out
+
+
+def timeline_of(data, sequence=None, time=None, freq=None):
+    return lay_out(*as_table(data, sequence, time), freq)
+
+
+def on(index):
+    return pd.Series(np.arange(len(index), dtype=float), index=index)
+
+
+GRIDS = {
+    "rows": pd.RangeIndex(30),
+    "years": pd.Index(np.arange(1900, 2050, 5), name="year"),
+    "unsigned": pd.Index(np.arange(30, dtype=np.uint8), name="t"),
+    "nullable": pd.Index(range(30), dtype="Int64", name="t"),
+    "seconds": pd.Index(np.arange(30) / 4 + 0.5),
+    "minutes": pd.date_range("2020-01-01", periods=30, freq="5min"),
+    "hours over a clock change": pd.date_range("2021-03-27 20:00", periods=30, freq="h", tz="CET"),
+    "days over a clock change": pd.date_range("2021-03-20", periods=30, freq="D", tz="CET"),
+    "business days": pd.bdate_range("2020-01-01", periods=30),
+    "weeks": pd.date_range("2020-01-05", periods=30, freq="W"),
+    "month starts": pd.date_range("2020-01-01", periods=30, freq="MS"),
+    "month ends": pd.date_range("2020-01-31", periods=30, freq="ME"),
+    "last business days": pd.date_range("2020-01-31", periods=30, freq="BME"),
+    "mid-month": pd.date_range("2020-01-15", periods=30, freq=pd.DateOffset(months=1)),
+    "quarters": pd.date_range("2020-03-31", periods=30, freq="QE"),
+    "year starts": pd.date_range("1990-01-01", periods=30, freq="YS"),
+    "periods": pd.period_range("2020-01", periods=30, freq="M"),
+    "elapsed": pd.timedelta_range(0, periods=30, freq="20ms"),
+}
+
+
+@pytest.mark.parametrize("grid", GRIDS.values(), ids=GRIDS)
+def test_gaps_become_steps_and_the_future_continues_the_grid(grid):
+    kept = np.setdiff1d(np.arange(25), [3, 10, 11, 12])
+    timeline = timeline_of(on(grid[kept]))
+    assert timeline.index.tolist() == grid[:25].tolist()
+    np.testing.assert_array_equal(np.flatnonzero(timeline.rows >= 0), kept)
+    extended, places = timeline.extended(5)
+    assert extended.index.tolist() == grid.tolist()
+    assert places.tolist() == [[25, 26, 27, 28, 29]]
+    assert timeline.steps_between(grid[24], grid[28]) == 4
+
+
+def test_unsorted_stamps_text_dates_and_jitter():
+    grid = GRIDS["minutes"]
+    order = np.random.default_rng(0).permutation(30)
+    for index in grid[order], grid[order].astype(str):
+        np.testing.assert_array_equal(timeline_of(on(index)).rows, order.argsort())
+    jittered = grid + pd.to_timedelta(order % 5, unit="s")
+    assert np.flatnonzero(timeline_of(on(jittered.delete(7))).rows < 0).tolist() == [7]
+
+
+def test_freq_settles_what_the_index_cannot():
+    index = pd.Index([0, 1, 2, 50, 51], name="t")
+    with pytest.raises(ValueError, match=r"'t' has gaps.*freq="):
+        timeline_of(on(index))
+    assert timeline_of(on(index), freq=1).lengths == [52]
+    assert timeline_of(on(GRIDS["business days"]), freq="D").lengths == [42]
+    with pytest.raises(ValueError, match="freq='often'"):
+        timeline_of(on(GRIDS["minutes"]), freq="often")
+
+
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [
+        (pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-02"]), "duplicate stamp 2020-01-02"),
+        (pd.Index([0.0, 1.0, 2.0, 4.6], name="t"), "'t' is not evenly spaced: 2.0 to 4.6"),
+        (pd.Index([0, 10, 20, 21, 30, 40], name="t"), "Confirm the step"),
+        (pd.Index([202011, 202012, 202101, 202102], name="month"), "Confirm the step"),
+        (pd.Index([2, 0, 1]), "sort_index"),
+        (pd.Index(["01/02/2024", "02/02/2024"]), "pd.to_datetime"),
+        (pd.to_datetime(["2020-01-01", None]), "no value in row 1"),
+        (pd.MultiIndex.from_product([[0, 1], [0, 1]]), "sequence="),
+    ],
+)
+def test_an_ambiguous_index_is_refused(index, message):
+    with pytest.raises(ValueError, match=message):
+        timeline_of(on(index))
+
+
+def test_every_layout_of_several_sequences_gives_the_same_steps():
+    blocks = pd.DataFrame({"id": list("aaabbc"), "t": [0, 1, 2, 0, 1, 0], "y": np.arange(6.0)})
+    interleaved = blocks.iloc[[5, 3, 0, 1, 4, 2]].reset_index(drop=True)
+    with_empty_row = pd.concat([blocks[:3], blocks[:0].reindex([0]), blocks[3:]], ignore_index=True)
+    for data, sequence, time in [
+        (blocks, "id", None),
+        (interleaved, "id", None),
+        (with_empty_row, "id", None),
+        (blocks.sample(frac=1, random_state=0), "id", "t"),
+        (blocks.set_index(["id", "t"])[::-1], "id", None),
+        (blocks.astype({"id": pd.CategoricalDtype(list("dcba"))}), "id", None),
+        ({"c": [5.0], "a": [0.0, 1, 2], "b": np.array([3.0, 4])}, None, None),
+    ]:
+        table, ids = as_table(data, sequence, time)
+        timeline = lay_out(table, ids)
+        assert timeline.ids.tolist() == ["a", "b", "c"]
+        assert timeline.lengths.tolist() == [3, 2, 1]
+        assert timeline.arrange(table["y"].to_numpy()).tolist() == list(range(6))
+
+
+def test_ids_that_cannot_be_trusted_are_refused():
+    frame = pd.DataFrame({"id": list("ababab"), "y": np.arange(6.0)})
+    with pytest.raises(ValueError, match="interleaved"):
+        timeline_of(frame.drop(2), "id")
+    with pytest.raises(ValueError, match="'id' has the labels 'A ' and 'a'"):
+        timeline_of(frame.assign(id=["a", "a", "A ", "b", "b", "b"]), "id")
+    with pytest.raises(ValueError, match="'id' has no value in row 1"):
+        timeline_of(frame.assign(id=["a", None, "a", "b", "b", "b"]), "id")
