@@ -22,6 +22,7 @@ from pytensor.tensor.basic import (
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.special import LogSoftmax, LogSumExp, Softmax
 
 from pymc_nshmm.graph.operations import (
     ALONG_AXES,
@@ -99,6 +100,9 @@ def _convert(node: Apply, compacts: _Compacts, graph: PathGraph) -> list[Variabl
             return [op(compacts[inputs[0]], *inputs[1:])]
         if isinstance(op, DimShuffle):
             return vectorize_graph(node.outputs, {inputs[0]: compacts[inputs[0]]})
+        if isinstance(op, Softmax | LogSoftmax | LogSumExp):  # PyTensor would loop over states
+            axes = core_axes(node)
+            return [type(op)(axis=tuple(1 + axis for axis in axes))(expanded(inputs[0], axes))]
         if isinstance(op, (*ALONG_AXES, ExtractDiag)):
             return vectorize_graph(node.outputs, {inputs[0]: expanded(inputs[0], core_axes(node))})
     return vectorize_graph(node.outputs, {v: expanded(v) for v in inputs if v in graph.dependent})

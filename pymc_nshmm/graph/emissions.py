@@ -83,8 +83,7 @@ class Emissions:
             if not compact.type.broadcastable[axis]:
                 compact = self._check(compact, pt.eq(compact.shape[axis], labels.shape[axis]))
 
-        roots = list(graph_inputs([labels]))
-        if all(isinstance(root, Constant) for root in roots):
+        if all(isinstance(root, Constant) for root in graph_inputs([labels])):
             labels = pt.constant(evaluate([labels], {})[0])
         if labels.type.ndim == 2 and self._is_every_step(labels):
             return compact
@@ -98,7 +97,7 @@ class Emissions:
         n_steps = self._graph.n_steps
         if isinstance(labels, Constant) and isinstance(n_steps, Constant):
             return np.array_equal(labels.data[0], np.arange(n_steps.data))
-        return labels is self._labels[self._graph.path]
+        return _behind_shuffles(labels) is _behind_shuffles(self._labels[self._graph.path])
 
     def _check(self, variable: Variable, condition: Variable) -> Variable:
         """Guard against data that `pm.set_data` may bring later."""
@@ -109,6 +108,12 @@ class Emissions:
             f"'{self._graph.path.name}'. Give pm.set_data every array that runs over steps."
         )
         return CheckAndRaise(ValueError, message)(variable, condition)
+
+
+def _behind_shuffles(variable: Variable) -> Variable:
+    while variable.owner is not None and isinstance(variable.owner.op, DimShuffle):
+        variable = variable.owner.inputs[0]
+    return variable
 
 
 def _summands(term: Variable, graph: PathGraph) -> list[Variable]:

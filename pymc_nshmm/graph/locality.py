@@ -117,10 +117,11 @@ class StepLabels:
         name = self.graph.path.name
         return (
             f"{self.graph.subject} ties steps of the path '{name}' together: the operation "
-            f"{culprit.owner.op} combines states from different steps, so the path cannot be "
-            f"sampled or summed out exactly. Let each reading depend on the state at one step, "
-            f"as in mu[{name}]. Regress on earlier readings instead of earlier states, or add "
-            "states that remember what is needed."
+            f"{culprit.owner.op} combines states from different steps, or is not known to keep "
+            "them apart, so the path cannot be sampled or summed out exactly. Let each reading "
+            f"depend on the state at one step: compute a value per state first and index by the "
+            f"path last, as in f(mu)[{name}]. Regress on earlier readings instead of earlier "
+            "states, or add states that remember what is needed."
         )
 
     def _of_dependent(self, variables: Iterable[Variable]) -> list[Variable]:

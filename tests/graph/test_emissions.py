@@ -161,15 +161,16 @@ def test_new_indices_that_tie_steps_raise():
 
 
 @pytest.mark.parametrize("case", ["gamma", "hurdle"])
-def test_missing_readings_contribute_nothing(case):
+@pytest.mark.parametrize("absent", [symbols, np.ones(T)], ids=["some", "all"])
+def test_missing_readings_contribute_nothing(case, absent):
     def likelihood(data):
         if case == "gamma":
             return lambda z, mu, B: pm.Gamma("y", mu[z], 1, observed=data)
         return lambda z, mu, B: pm.HurdleGamma("y", B[z, 0], mu[z], 1, observed=data)
 
     (expected,) = evaluate([table_of(*build(likelihood(y)))], VALUES)
-    table = table_of(*build(likelihood(np.where(symbols, np.nan, y))), "y_observed")
-    np.testing.assert_allclose(evaluate([table], VALUES)[0], expected * (1 - symbols[:, None]))
+    table = table_of(*build(likelihood(np.where(absent, np.nan, y))), "y_observed")
+    np.testing.assert_allclose(evaluate([table], VALUES)[0], expected * (1 - absent[:, None]))
 
 
 def test_missing_channels_are_integrated_out():

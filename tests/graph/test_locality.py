@@ -69,6 +69,7 @@ TIED = {
     "size of a selection": (lambda z: X * z[z > 0].shape[0], "shape"),
     "slice": (lambda z: X[z[0] :], "shape"),
     "random index": (lambda z: mu[z][pm.Categorical.dist([0.5, 0.5], name="lag")], "Subtensor"),
+    "list": (lambda z: pt.choose(z, [mu[z], -mu[z], mu[z] ** 2]), ""),
     "unknown": (lambda z: pt.fill_diagonal(B[z], 0), "FillDiagonal"),
 }
 

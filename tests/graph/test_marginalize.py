@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from scipy.special import logsumexp
+from scipy.stats import norm
 
 import pymc_nshmm as ns
 from pymc_nshmm.graph.evaluate import evaluate
@@ -111,6 +112,17 @@ def test_the_rest_of_the_model_is_kept(rich):
     np.testing.assert_allclose(marginal.initial_point()["mu_ordered__"], [-1, np.log(2)])
     assert read_model(marginal).model is rich
     assert pm.draw(marginal["y"], mode="FAST_COMPILE").shape == (4,)
+
+
+@pytest.mark.parametrize(("n_states", "n_steps"), [(1, 3), (2, 1), (1, 1)])
+def test_one_state_or_one_step(n_states, n_steps):
+    y, mu = np.arange(n_steps) + 0.5, np.arange(n_states) * 1.0
+    uniform = np.full((n_states, n_states), 1 / n_states)
+    with pm.Model() as model:
+        z = ns.MarkovChain("z", uniform[0], uniform, shape=n_steps)
+        pm.Normal("y", pm.Flat("mu", shape=n_states)[z], observed=y)
+    expected = np.log(norm.pdf(y[:, None], mu).mean(axis=1)).sum()
+    assert logp(ns.marginalize(model), {"mu": mu}) == pytest.approx(expected)
 
 
 def test_missing_readings_are_dropped():
