@@ -28,6 +28,7 @@ import pymc as pm
 import pytensor
 from pytensor.compile.mode import Mode, get_default_mode
 from pytensor.graph.basic import Variable, clone_get_equiv
+from pytensor.graph.destroyhandler import DestroyHandler
 from pytensor.graph.fg import FunctionGraph
 from pytensor.link.numba.linker import NumbaLinker
 from pytensor.tensor import TensorConstant
@@ -333,6 +334,8 @@ class _ReusingLinker(NumbaLinker):
         copies = clone_get_equiv(fgraph.inputs, fgraph.outputs, memo=dict(lifted))
         inputs = [*(copies[variable] for variable in fgraph.inputs), *lifted.values()]
         general = FunctionGraph(inputs, [copies[output] for output in fgraph.outputs], clone=False)
+        # Without this, an operation could overwrite its input before another has read it.
+        general.attach_feature(DestroyHandler())
         return super().fgraph_convert(general), [np.array(c.data, order="C") for c in lifted]
 
     def jit_compile(self, converted: tuple) -> Callable:

@@ -9,7 +9,7 @@ import pytest
 from numba.core import event
 from threadpoolctl import threadpool_info
 
-from pymc_nshmm.many import sample_many
+from pymc_nshmm.many import _reusing_mode, sample_many
 
 OPTIONS = dict(
     draws=200,
@@ -68,6 +68,15 @@ def test_new_data_of_another_length_compile_nothing(expected):
         fits = fit_here([y])
     assert not recorder.buffer
     assert abs(fits[0].posterior["mu"].mean() - y.mean()) < 0.1
+
+
+def test_reused_code_runs_in_place_operations_in_a_safe_order():
+    for size in 20, 30:
+        rows, y = np.random.default_rng(size).integers(3, size=(2, size))
+        with pm.Model() as model:
+            pm.Categorical("y", pm.Dirichlet("p", np.ones((3, 3)))[rows], observed=y)
+        logp = model.compile_logp(model.observed_RVs, mode=_reusing_mode())
+        assert logp(model.initial_point()) == pytest.approx(-size * np.log(3))
 
 
 def test_draws_depend_on_the_seed_and_the_name_only(expected):
