@@ -4,3 +4,4 @@ from pymc_nshmm.distributions import InverseWishart, MarkovChain, SemiMarkovChai
 from pymc_nshmm.graph.marginalize import marginalize
 from pymc_nshmm.many import sample_many
 from pymc_nshmm.posterior.states import most_likely_path, sample_states, state_probabilities
+from pymc_nshmm.step import SemiMarkovGibbs

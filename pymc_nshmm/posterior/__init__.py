@@ -1,0 +1,1 @@
+"""Answers from a posterior: states, stays, forecasts, scores, checks and labels."""

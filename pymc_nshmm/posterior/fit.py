@@ -1,0 +1,260 @@
+"""A trace matched to its model: the draws to use, one at a time, and the user's labels."""
+
+import warnings
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from hashlib import sha256
+from time import monotonic
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from rich.console import Console
+from rich.progress import Progress
+
+from pymc_nshmm.build import built_from
+from pymc_nshmm.build.model import require_count
+from pymc_nshmm.build.timeline import Timeline
+from pymc_nshmm.chain import Chain
+from pymc_nshmm.graph.densities import parents
+from pymc_nshmm.graph.evaluate import Values, evaluate
+from pymc_nshmm.graph.reading import read_model
+from pymc_nshmm.graph.state_axes import state_axes
+
+type MaxDraws = int | Literal["all"] | None
+
+# By default a tool uses as many draws as keep draws times steps within this, but at least 40.
+STEP_BUDGET, FEWEST_DRAWS = 10_000_000, 40
+SECONDS_BEFORE_BAR = 1.0
+
+
+class Draw(NamedTuple):
+    """The model at one posterior draw."""
+
+    values: Values
+    chain: Chain
+    log_emissions: np.ndarray
+
+
+class Fit:
+    """Posterior draws, checked against a model and evenly thinned within each chain.
+
+    Attributes
+    ----------
+    reading : Reading
+    whole : xarray.Dataset
+        The posterior as given.
+    posterior : xarray.Dataset
+        The draws in use.
+    shape : (int, int)
+        Their chains, and draws per chain.
+    """
+
+    def __init__(
+        self, idata: Any, model: pm.Model | None, max_draws: MaxDraws, progressbar: bool
+    ) -> None:
+        self.idata, self.whole, self.progressbar = idata, _posterior_of(idata), progressbar
+        self.reading = reading = read_model(model)
+        self.model, self.path_name = reading.model, reading.path.name
+        self.built = built_from(self.model)
+        self.group, self.lengths, self.known_states = evaluate(reading.chain_inputs[3:], {})
+        self.n_steps, self.n_states = len(self.group), reading.n_states
+
+        chains, draws = self.whole.sizes["chain"], self.whole.sizes["draw"]
+        if max_draws is None:
+            max_draws = max(STEP_BUDGET // self.n_steps, FEWEST_DRAWS)
+        elif max_draws == "all":
+            max_draws = chains * draws
+        require_count(max_draws, "max_draws", 1)
+        kept = int(np.clip(int(max_draws) // chains, 1, draws))
+        self.shape, self.size = (chains, kept), chains * kept
+        middles = (2 * np.arange(kept) + 1) * draws // (2 * kept)
+        self.picked = slice(None) if kept == draws else middles
+        self.posterior = self.whole.isel(draw=self.picked)
+
+        self._arrays: Values = {}
+        involved = [reading.path, *reading.dependents]
+        self.load(set(involved).union(*(parents(v, self.model) for v in involved)))
+        self._warn_of_strangers()
+
+    def load(self, variables: Any) -> None:
+        """Include these free variables in each draw's values; the path is never included."""
+        for variable in self.model.free_RVs:
+            if variable in variables and variable is not self.reading.path:
+                self._check(variable.name)
+                draws = self.posterior[variable.name].transpose("chain", "draw", ...)
+                self._arrays[variable.name] = draws.to_numpy()
+
+    def values(self, task: str) -> Iterator[Values]:
+        """Yield each draw's values, chain by chain, with a progress bar if that takes long."""
+        began = monotonic()
+        bar = Progress(console=Console(stderr=True), transient=True)
+        job = bar.add_task(task, total=self.size)
+        try:
+            for place in np.ndindex(self.shape):
+                yield {name: array[place] for name, array in self._arrays.items()}
+                bar.advance(job)
+                if self.progressbar and monotonic() - began > SECONDS_BEFORE_BAR:
+                    bar.start()
+        finally:
+            if bar.live.is_started:
+                bar.stop()
+
+    def draws(self, task: str) -> Iterator[Draw]:
+        """Yield each draw's chain and log emissions."""
+        for values in self.values(task):
+            yield Draw(values, self.reading.chain(values), self.reading.log_emissions(values))
+
+    @cached_property
+    def stored_paths(self) -> xr.DataArray | None:
+        """The trace's paths, if it has them and was fitted to the data that the model now holds."""
+        paths = self.whole.get(self.path_name)
+        if paths is None:
+            return None
+        paths = paths.transpose("chain", "draw", ...)
+        if "data_key" in paths.attrs:
+            return paths if paths.attrs["data_key"] == self.data_key else None
+        for group in ("observed_data", "constant_data"):
+            for name, then in getattr(getattr(self.idata, group, None), "data_vars", {}).items():
+                now = self._data.get(name, then)
+                if not np.array_equal(np.ravel(now), np.ravel(then), equal_nan=True):
+                    return None
+        return paths if paths.shape[2:] == (self.n_steps,) else None
+
+    @property
+    def data_key(self) -> str:
+        """A fingerprint of the data, which marks paths that were drawn after sampling."""
+        arrays = [self.group, self.lengths, self.known_states, *self._data.values()]
+        return sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
+
+    @cached_property
+    def _data(self) -> Values:
+        data = {v.name: self.model.rvs_to_values[v] for v in self.model.observed_RVs}
+        data |= {variable.name: variable for variable in self.model.data_vars}
+        return dict(zip(data, evaluate(list(data.values()), {}), strict=True))
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """The user's stamps and sequence ids."""
+        if self.built is not None:
+            return self.built.timeline
+        index = self.labels(self.model.named_vars_to_dims.get(self.path_name, ()), self.n_steps)
+        several = len(self.lengths) > 1
+        ids = self.labels(["sequence"], len(self.lengths)) if several else None
+        return Timeline(index, self.lengths, ids, np.arange(self.n_steps), None)
+
+    @cached_property
+    def states(self) -> pd.Index:
+        """The names of the states: the coordinate of a state axis, or else numbers."""
+        if self.built is not None:
+            return self.built.recipe.dynamics.states.rename("state")
+        dims = self.model.named_vars_to_dims
+        names = ["state"]
+        if dims and "state" not in self.model.coords:
+            axes = state_axes(self.reading)
+            names = [dims[name][axis] for name in axes if name in dims for axis in axes[name]]
+        return self.labels(names, self.n_states).rename("state")
+
+    def state_numbers(self, states: Any, argument: str) -> np.ndarray:
+        """Turn one state or several, by name or number, into numbers."""
+        numbers = []
+        for state in states if pd.api.types.is_list_like(states) else [states]:
+            if state in self.states:
+                numbers.append(self.states.get_loc(state))
+            elif isinstance(state, int | np.integer) and 0 <= state < self.n_states:
+                numbers.append(state)
+            else:
+                raise ValueError(
+                    f"`{argument}` names the state {state!r}, but the model's states are "
+                    f"{self.states.tolist()}. Give one of those, or its position."
+                )
+        return np.array(numbers, np.int64)
+
+    def over_time(self, data: np.ndarray, name: Hashable, **others: Any) -> xr.DataArray:
+        """Label an array whose first axis is time and whose others have these coordinates."""
+        coords = {"time": self.timeline.index.rename("time"), **others}
+        if self.timeline.ids is not None:
+            coords["sequence"] = ("time", self.timeline.ids.repeat(self.lengths).to_numpy())
+        return xr.DataArray(data, coords, ("time", *others), name)
+
+    def labels(self, dims: Sequence[str | None], length: int) -> pd.Index:
+        """The first of these coordinates that the model has at this length, or else numbers."""
+        for dim in dims:
+            labels = self.model.coords.get(dim)
+            if labels is not None and len(labels) == length:
+                return pd.Index(list(labels), tupleize_cols=False)
+        return pd.RangeIndex(length)
+
+    @cached_property
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: value.shape for name, value in self.reading.placeholder_values().items()}
+
+    def _check(self, name: str) -> None:
+        stranger = "The trace does not belong to this model:"
+        remedy = "Pass the model that was sampled, or one with the same parameters."
+        if name not in self.posterior:
+            raise ValueError(
+                f"{stranger} its posterior has no '{name}', only {list(self.posterior.data_vars)}. "
+                f"{remedy} If you gave pm.sample `var_names`, include '{name}'."
+            )
+        draws = self.posterior[name].transpose("chain", "draw", ...)
+        if draws.shape[2:] != self._shapes[name]:
+            raise ValueError(
+                f"{stranger} '{name}' has shape {draws.shape[2:]} there and {self._shapes[name]} "
+                f"here. {remedy} A variable with one value per step or per sequence does not "
+                "carry over to new data."
+            )
+        if not np.isfinite(draws).all():
+            raise ValueError(f"The trace has draws of '{name}' that are not finite. Drop them.")
+        for dim in self.model.named_vars_to_dims.get(name, ()):
+            if dim in draws.indexes and self.model.coords.get(dim) is not None:
+                then, now = draws.indexes[dim], self.labels([dim], draws.sizes[dim])
+                if then.inferred_type == now.inferred_type == "string" and list(then) != list(now):
+                    raise ValueError(
+                        f"{stranger} the dim '{dim}' of '{name}' is {then.tolist()} there and "
+                        f"{now.tolist()} here. {remedy}"
+                    )
+
+    def _warn_of_strangers(self) -> None:
+        imputed = [str(name).removesuffix("_unobserved") for name in self.whole.data_vars]
+        strangers = [
+            name
+            for name, base in zip(self.whole.data_vars, imputed, strict=True)
+            if name not in self.model.named_vars
+            and f"{base}_unobserved" not in self.whole
+            and not base.endswith("__")
+        ]
+        if strangers:
+            warnings.warn(
+                f"The trace has the variables {strangers}, which this model lacks, so it may "
+                "belong to another model. They are ignored; drop them if you added them yourself.",
+                stacklevel=4,
+            )
+
+
+def check_choice(argument: str, value: Any, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"`{argument}` must be one of {list(choices)}, not {value!r}.")
+
+
+def interval(prob: float) -> tuple[float, float]:
+    """The quantiles that bound an equal-tailed interval."""
+    if not 0 < prob < 1:
+        raise ValueError(f"`prob` must lie between 0 and 1, such as 0.9, but is {prob!r}.")
+    return (1 - prob) / 2, (1 + prob) / 2
+
+
+def _posterior_of(idata: Any) -> xr.Dataset:
+    posterior = getattr(idata, "posterior", idata)
+    if isinstance(posterior, xr.DataTree):
+        posterior = posterior.to_dataset()
+    if not isinstance(posterior, xr.Dataset) or not (
+        posterior.sizes.get("chain") and posterior.sizes.get("draw")
+    ):
+        raise ValueError(
+            "`idata` must be what pm.sample returned: a trace whose posterior has the dims "
+            "'chain' and 'draw'. To keep one chain, select it with a list, as in sel(chain=[0])."
+        )
+    return posterior

@@ -1,0 +1,211 @@
+"""Which state the chain was in at each step."""
+
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from scipy.optimize import linear_sum_assignment
+
+from pymc_nshmm.build.timeline import storable
+from pymc_nshmm.chain import Chain, path_dtype
+from pymc_nshmm.graph.evaluate import compile_values
+from pymc_nshmm.posterior.fit import Fit, MaxDraws, check_choice
+
+PASSES = {"smoothed": Chain.smooth, "filtered": Chain.filter, "predicted": Chain.predict}
+
+# Nats that one expected right step is worth: so many that the prior only forbids and breaks ties.
+STEP_REWARD = 1e7
+
+
+def state_probabilities(
+    idata: xr.DataTree,
+    kind: Literal["smoothed", "filtered", "predicted"] = "smoothed",
+    *,
+    max_draws: MaxDraws = None,
+    progressbar: bool = True,
+    model: pm.Model | None = None,
+) -> xr.DataArray:
+    """The probability of each state at each step, averaged over posterior draws.
+
+    Parameters
+    ----------
+    idata : DataTree
+        A trace of the model, marginalised or not. It need not hold the path.
+    kind : {"smoothed", "filtered", "predicted"}
+        Given all readings, those up to and including the step, or those before it.
+    max_draws : int or "all", optional
+        Draws to use, evenly spaced within every chain. By default all while draws times steps is
+        at most ten million, and never fewer than 40.
+    progressbar : bool
+        Show a bar once the work has taken a second.
+    model : Model, optional
+        By default the one on the context. It may hold other data than were fitted.
+
+    Returns
+    -------
+    DataArray
+        (time, state). With several sequences, the coordinate "sequence" gives each step's id.
+
+    Examples
+    --------
+    >>> state_probabilities(idata, model=model).sel(state="asleep")  # doctest: +SKIP
+    """
+    check_choice("kind", kind, list(PASSES))
+    fit = Fit(idata, model, max_draws, progressbar)
+    return fit.over_time(mean_probabilities(fit, kind), "probability", state=fit.states)
+
+
+def most_likely_path(
+    idata: xr.DataTree,
+    method: Literal["marginal", "best_draw", "viterbi"] = "marginal",
+    *,
+    max_draws: MaxDraws = None,
+    random_seed: Any = 0,
+    progressbar: bool = True,
+    model: pm.Model | None = None,
+) -> xr.DataArray:
+    """One state for each step. The path is always one that the model allows.
+
+    Parameters
+    ----------
+    idata : DataTree
+    method : {"marginal", "best_draw", "viterbi"}
+        "marginal" has the fewest wrong steps on average, among the possible paths. "best_draw"
+        is the path of the draw with the highest joint density. "viterbi" is the most probable
+        path under the draw with the highest likelihood.
+    random_seed : int or Generator
+        Used only by "best_draw", to draw paths if the trace has none for these data.
+    max_draws, progressbar, model
+        As in `state_probabilities`.
+
+    Returns
+    -------
+    DataArray
+        (time,) state numbers. If states have names, the coordinate "state" holds them.
+
+    Examples
+    --------
+    >>> most_likely_path(idata, model=model).to_series()  # doctest: +SKIP
+    """
+    check_choice("method", method, ["marginal", "best_draw", "viterbi"])
+    fit = Fit(idata, model, max_draws, progressbar)
+    if method == "marginal":
+        path = fewest_errors(fit, mean_probabilities(fit, "smoothed"))
+    elif method == "best_draw":
+        path = _best_draw(fit, np.random.default_rng(random_seed))
+    else:
+        best = max(fit.draws("Decoding"), key=lambda d: d.chain.log_likelihood(d.log_emissions))
+        path = best.chain.viterbi(best.log_emissions)
+    labelled = fit.over_time(path.astype(np.int64), fit.path_name)
+    if fit.states.tolist() == list(range(fit.n_states)):
+        return labelled
+    return labelled.assign_coords(state=("time", fit.states.to_numpy()[path]))
+
+
+def sample_states(
+    idata: xr.DataTree,
+    *,
+    random_seed: Any = 0,
+    progressbar: bool = True,
+    model: pm.Model | None = None,
+) -> xr.DataTree:
+    """Add one exact path to every posterior draw, unless the trace has paths for these data.
+
+    Call it before ``pm.sample_posterior_predictive`` if the model was marginalised or the path was
+    not stored: PyMC would draw the path from the prior. It takes one byte per draw and step.
+
+    Parameters
+    ----------
+    idata : DataTree
+        Changed in place. Variables that ran over the steps of other data are dropped.
+    random_seed : int or Generator
+    progressbar, model
+        As in `state_probabilities`.
+
+    Returns
+    -------
+    DataTree
+        `idata`.
+
+    Examples
+    --------
+    >>> pm.sample_posterior_predictive(sample_states(idata, model=model), model)  # doctest: +SKIP
+    """
+    fit, rng = Fit(idata, model, "all", progressbar), np.random.default_rng(random_seed)
+    if fit.stored_paths is not None:
+        return idata
+    paths = np.empty((fit.size, fit.n_steps), path_dtype(fit.n_states))
+    for path, draw in zip(paths, fit.draws("Drawing paths"), strict=True):
+        path[:] = draw.chain.sample_path(draw.log_emissions, rng)
+
+    (dim,) = fit.model.named_vars_to_dims.get(fit.path_name, [f"{fit.path_name}_dim_0"])
+    posterior = fit.whole.drop_vars(fit.path_name, errors="ignore")
+    stamps = storable(fit.labels([dim], fit.n_steps))
+    if not np.array_equal(posterior.coords.get(dim), stamps):
+        posterior = posterior.drop_dims(dim, errors="ignore")
+    added = xr.DataArray(paths.reshape(*fit.shape, -1), {dim: stamps}, ("chain", "draw", dim))
+    added.attrs["data_key"] = fit.data_key
+    idata["posterior"] = posterior.assign({fit.path_name: added})
+    return idata
+
+
+def mean_probabilities(fit: Fit, kind: str) -> np.ndarray:
+    """(T, N) state probabilities, with a warning if chains number the states differently."""
+    total, current = np.zeros((2, fit.n_steps, fit.n_states))
+    per_chain, switched = fit.shape[1], False
+    for done, draw in enumerate(fit.draws("State probabilities"), start=1):
+        current += PASSES[kind](draw.chain, draw.log_emissions)
+        if done % per_chain == 0:
+            agreement = total.T @ current
+            best = agreement[linear_sum_assignment(agreement, maximize=True)].sum()
+            switched |= best - agreement.trace() > 0.1 * agreement.sum()
+            total += current
+            current[:] = 0
+    if switched:
+        warnings.warn(
+            "The chains number the states differently, so their average mixes states up. "
+            "Call relabel(idata) first; if that does not help, the chains are in different modes.",
+            stacklevel=3,
+        )
+    return total / fit.size
+
+
+def fewest_errors(fit: Fit, probabilities: np.ndarray) -> np.ndarray:
+    """The possible path with the most steps right on average."""
+    path = probabilities.argmax(axis=1)
+    _, chain, log_emissions = next(fit.draws("Decoding"))
+    if chain.log_density(path) > -np.inf:
+        return path
+    return chain.viterbi(np.where(log_emissions > -np.inf, STEP_REWARD * probabilities, -np.inf))
+
+
+def _best_draw(fit: Fit, rng: np.random.Generator) -> np.ndarray:
+    stored = fit.stored_paths
+    density = getattr(getattr(fit.idata, "sample_stats", None), "lp", None)
+    # The sampler's density does not count paths that `sample_states` added.
+    sampled = stored is not None and "data_key" not in stored.attrs
+    if stored is not None and sampled and density is not None and density.shape == stored.shape[:2]:
+        return stored[np.unravel_index(np.nanargmax(density), density.shape)].to_numpy()
+
+    reading = fit.reading
+    counted = [reading.path, *reading.dependents, *reading.missing]
+    others = [v for v in fit.model.basic_RVs + fit.model.potentials if v not in counted]
+    fit.load(others)
+    rest = compile_values([reading.log_density(others)], fit.model.free_RVs, jit=False)
+    if stored is not None:
+        stored = stored.isel(draw=fit.picked)
+    best, highest = np.empty(0), -np.inf
+    for place, draw in zip(np.ndindex(fit.shape), fit.draws("Decoding"), strict=True):
+        values, chain, table = draw
+        path = chain.sample_path(table, rng) if stored is None else stored[place].to_numpy()
+        joint = rest(values)[0] + chain.log_density(path) + table[np.arange(len(path)), path].sum()
+        if joint > highest:
+            best, highest = path, joint
+    if not best.size:
+        raise ValueError(
+            "The trace does not belong to this model: every draw has density zero under it. "
+            "Pass the model that was sampled."
+        )
+    return best
