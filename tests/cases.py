@@ -12,7 +12,8 @@ from pymc_nshmm.distributions.typical import typical_value
 from tests.oracle import Oracle, log, table
 
 STEPS, STATES = 5, 3
-OPTIONS = [
+OPTIONS = ("lengths", "ongoing", "stationary", "group", "by_age", "known", "absorbing")
+OPTIONS += ("uncapped", "markov")
     "lengths",
     "ongoing",
     "stationary",

@@ -98,7 +98,7 @@ class Oracle:
         return np.einsum("p,ptn->tn", weights, np.eye(self.n)[paths])
 
     def recursion(self, log_emissions, combine=np.logaddexp):
-        """The log-likelihood of one fresh sequence over (state, age); `np.maximum` for Viterbi's."""
+        """One fresh sequence, over (state, age). With `np.maximum`, the best path alone."""
         log_weights = log(self.weights[0, 0])
         if self.log_durations is None:
             alpha = log(self.initial[0]) + log_emissions[0]

@@ -16,6 +16,7 @@ from pymc_nshmm.distributions.chain_rv import ChainRV, chain_inputs
 from pymc_nshmm.graph import densities
 from pymc_nshmm.graph.emissions import Emissions
 from pymc_nshmm.graph.evaluate import Values, compile_values, evaluate, unnamed_copy
+from pymc_nshmm.graph.likelihood import Likelihood
 
 
 def read_model(model: pm.Model | None = None) -> "Reading":
@@ -75,6 +76,8 @@ class Reading:
         integrated out of every table and density here.
     dependents : list of Variable
         The other random variables and Potentials whose density involves the path.
+    independent : list of Variable
+        All the rest, such as the priors.
     """
 
     def __init__(self, model: pm.Model, path: Variable) -> None:
@@ -87,6 +90,10 @@ class Reading:
         ]
         self.missing = [v for v in densities.droppable_missing(model) if v in involved]
         self.dependents = [v for v in involved if v not in self.missing]
+        self.independent = [
+            v for v in model.basic_RVs + model.potentials if v is not path and v not in involved
+        ]
+        self._likelihood: Likelihood | None = None
         self._densities: dict[Variable, Variable] = {}
         self._tables: dict[Variable, Variable] = {}
 
@@ -124,7 +131,7 @@ class Reading:
                 totals = [x.sum(tuple(range(-ndim, 0))) if ndim else x for x, ndim in parameters]
                 (term,) = densities.with_data([pt.exp(pt.add(0.0, *totals))], self.model)
             else:
-                term = self._density(variable)
+                term = self.density(variable)
             Emissions(term, self.path, self.n_steps, values, variable.name)
 
     def table(self, variables: Sequence[Variable] | None = None) -> Variable:
@@ -133,7 +140,7 @@ class Reading:
         if new := [variable for variable in variables if variable not in self._tables]:
             values = self.placeholder_values()
             for v in new:
-                emissions = Emissions(self._density(v), self.path, self.n_steps, values, v.name)
+                emissions = Emissions(self.density(v), self.path, self.n_steps, values, v.name)
                 self._tables[v] = emissions.table(self.n_states)
         if not variables:
             return pt.zeros((self.n_steps, self.n_states))
@@ -142,7 +149,7 @@ class Reading:
 
     def log_density(self, variables: Sequence[Variable]) -> Variable:
         """Build the summed log density of random variables and Potentials, with no Jacobian."""
-        return sum((self._density(v).sum() for v in variables), start=pt.constant(np.float64(0)))
+        return sum((self.density(v).sum() for v in variables), start=pt.constant(np.float64(0)))
 
     def chain(self, values: Values) -> Chain:
         """Return the numeric chain at these values of the free variables."""
@@ -150,15 +157,24 @@ class Reading:
 
     def log_emissions(self, values: Values) -> np.ndarray:
         """Return the (T, N) log emissions at these values of the free variables."""
-        return np.ascontiguousarray(self._table_function(values)[0])
+        return self.likelihood.log_emissions(values)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The numeric form of the table, read again whenever the data have changed."""
+        if self._likelihood is None or not self._likelihood.is_current():
+            self._likelihood = Likelihood(
+                self.model, self.path, self.dependents, self.placeholder_values(), self.table
+            )
+        return self._likelihood
+
+    def support_point(self, variable: Variable, values: Values) -> np.ndarray:
+        """Return where PyMC starts a variable whose parents have these values."""
+        return evaluate([self._support_points[variable]], values)[0]
 
     @cached_property
     def _chain_function(self) -> Callable[[Values], list[np.ndarray]]:
         return compile_values(self.chain_inputs, self.model.free_RVs, jit=False)
-
-    @cached_property
-    def _table_function(self) -> Callable[[Values], list[np.ndarray]]:
-        return compile_values([self.table()], self.model.free_RVs)
 
     @cached_property
     def _support_points(self) -> dict[Variable, Variable]:
@@ -173,7 +189,8 @@ class Reading:
             (points[variable],) = densities.with_data([point], self.model)
         return points
 
-    def _density(self, variable: Variable) -> Variable:
+    def density(self, variable: Variable) -> Variable:
+        """Build the elementwise log density of a random variable or Potential."""
         if variable not in self._densities:
             self._densities[variable] = densities.log_density(variable, self.model, self.missing)
         return self._densities[variable]

@@ -9,8 +9,9 @@ from pymc_nshmm.kernels.durations import (
     PMF,
     RESIDUAL,
     SURVIVAL,
+    columns_in_use,
     fill_table,
-    score_table,
+    score_stays,
     table_width,
 )
 from pymc_nshmm.kernels.jit import kernel, loop
@@ -42,14 +43,16 @@ def stay_end(path: np.ndarray, start: int, stop: int) -> int:
 
 
 @loop
-def summarise_stays(path: np.ndarray, bounds: np.ndarray) -> tuple[int, int]:
-    """The number of stays, and the length of the longest."""
+def summarise_stays(path: np.ndarray, bounds: np.ndarray, weights: np.ndarray) -> tuple[int, int]:
+    """The number of stays, and the length of the longest in a state that is not absorbing."""
     number = longest = 0
     for sequence in range(bounds.size - 1):
         start, stop = bounds[sequence], bounds[sequence + 1]
         while start < stop:
             end = stay_end(path, start, stop)
-            number, longest, start = number + 1, max(longest, end - start), end
+            if end - start > longest and not absorbing(weights, path[start]):
+                longest = end - start
+            number, start = number + 1, end
     return number, longest
 
 
@@ -81,7 +84,9 @@ def _count_unseen_ages(
 def count_path(p: Parameters, path: np.ndarray) -> Counts:
     initial, weights, durations, group, bounds = p[:5]
     classes = weights.shape[1]
-    counts = new_counts(p, 1 if p.markov else table_width(p, summarise_stays(path, bounds)[1]))
+    counts = new_counts(
+        p, 1 if p.markov else table_width(p, summarise_stays(path, bounds, weights)[1])
+    )
     stays, exits = counts.stays, counts.weights
     for sequence in range(bounds.size - 1):
         start, stop = bounds[sequence], bounds[sequence + 1]
@@ -95,9 +100,11 @@ def count_path(p: Parameters, path: np.ndarray) -> Counts:
             state, end = path[start], stay_end(path, start, stop)
             g, length = group_at(durations, group, start), end - start
             stays[g, state, RESIDUAL, 0] -= unseen
-            if end == stop:
+            if absorbing(weights, state):
+                counts.entropy[0] -= 0.0 if end == stop else np.inf
+            elif end == stop:
                 stays[g, state, SURVIVAL + unseen, length - 1] += 1
-            elif unseen and length < classes and not absorbing(weights, state):
+            elif unseen and length < classes:
                 _count_unseen_ages(p, state, start, end, path[end], counts)
             else:
                 stays[g, state, PMF + unseen, length - 1] += 1
@@ -129,10 +136,9 @@ def score_counts(p: Parameters, counts: Counts) -> float:
     """The log density of the path that was counted."""
     score = counts.entropy[0] + score_probabilities(p.initial.ravel(), counts.initial.ravel())
     score += score_probabilities(p.weights.ravel(), counts.weights.ravel())
-    table = np.empty(counts.stays.shape[2:])
     for i in range(0 if p.markov else p.initial.shape[1]):
         for g in range(0 if absorbing(p.weights, i) else p.durations.shape[0]):
             if any_stays(counts.stays[g, i]):
-                fill_table(p, i, p.durations[g, i], table)
-                score += score_table(table, counts.stays[g, i])
+                table = np.empty((3, columns_in_use(p, counts.stays[g, i])))
+                score += score_stays(p, i, p.durations[g, i], counts.stays[g, i], table)
     return score

@@ -151,11 +151,49 @@ def limiting_ratio(family: int, row: np.ndarray) -> float:
 
 
 @loop
-def score_table(table: np.ndarray, counts: np.ndarray) -> float:
-    """The log probability of the stays that `counts` tallies."""
+def columns_in_use(p: Parameters, counts: np.ndarray) -> int:
+    """The width of the table that scores these counts."""
+    used = counts.shape[1]
+    while (
+        used > 1
+        and counts[PMF, used - 1] == counts[SURVIVAL, used - 1] == counts[RESIDUAL, used - 1] == 0
+    ):
+        used -= 1
+    return table_width(p, used)
+
+
+@loop
+def _score_rounded(family: int, shift: int, row: np.ndarray, cap: int, counts: np.ndarray) -> float:
+    """Tails are dear, so take them only at the lengths that occur."""
+    a, b = row[0], row[1]
+    top = (0.0, -np.inf) if cap == NO_CAP else log_tails(family, a, b, float(cap - shift))
+    whole = log_between((-np.inf, 0.0), top)
+    score = 0.0
+    for d in range(counts.shape[1]):
+        if counts[PMF, d] != 0 or counts[SURVIVAL, d] != 0:
+            if d >= cap:
+                return -np.inf
+            low = log_tails(family, a, b, float(d - shift))
+            if counts[PMF, d] != 0:
+                high = log_tails(family, a, b, float(d + 1 - shift))
+                score += counts[PMF, d] * (log_between(low, high) - whole)
+            if counts[SURVIVAL, d] != 0:
+                score += counts[SURVIVAL, d] * (log_between(low, top) - whole)
+    return score
+
+
+@loop
+def score_stays(
+    p: Parameters, state: int, row: np.ndarray, counts: np.ndarray, table: np.ndarray
+) -> float:
+    """The log probability of the stays that `counts` tallies; `table` is room to work in."""
+    family, shift = p.families[state, 0], p.families[state, 1]
+    if family >= WEIBULL and not p.ongoing:
+        return _score_rounded(family, shift, row, p.cap, counts[:, : table.shape[1]])
+    fill_table(p, state, row, table)
     score = 0.0
     for kind in range(3):
-        for d in range(counts.shape[1]):
+        for d in range(table.shape[1]):
             if counts[kind, d] != 0:
                 if table[kind, d] == 0:
                     return -np.inf

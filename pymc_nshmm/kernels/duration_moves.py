@@ -1,0 +1,140 @@
+"""Exact updates of duration parameters, given a path's counts."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_nshmm.kernels.draws import choose
+from pymc_nshmm.kernels.durations import PMF, SURVIVAL, columns_in_use, score_stays
+from pymc_nshmm.kernels.jit import kernel, loop
+from pymc_nshmm.kernels.parameters import Parameters, absorbing, valid_row
+from pymc_nshmm.kernels.tails import POISSON
+from pymc_nshmm.kernels.variates import LOG_SMALLEST, log_gamma_variate, next_uniform
+from pymc_nshmm.kernels.wide import from_float
+
+# How often a slice step backs up the Gamma proposal, which is poor for rates near 1 or the cap.
+SLICE_SHARE = 0.2
+
+
+class Entry(NamedTuple):
+    """One entry of a variable with a Gamma prior, and the places in `durations` that it fills."""
+
+    shape: float
+    rate: float
+    power: float
+    places: np.ndarray  # (K, 3): group, state and column
+    table: np.ndarray  # room for a table
+
+
+@loop
+def _log_target(p: Parameters, stays: np.ndarray, entry: Entry, log_value: float) -> float:
+    """The density of the entry's log. It leaves the value in `p.durations`."""
+    if not abs(log_value) < -LOG_SMALLEST:
+        return -np.inf
+    for place in entry.places:
+        p.durations[place[0], place[1], place[2]] = math.exp(entry.power * log_value)
+    density = entry.shape * log_value - entry.rate * math.exp(log_value)
+    for k in range(entry.places.shape[0]):
+        g, i = entry.places[k, 0], entry.places[k, 1]
+        repeated = k > 0 and entry.places[k - 1, 0] == g and entry.places[k - 1, 1] == i
+        if not (repeated or absorbing(p.weights, i)):
+            if not valid_row(p.families[i, 0], p.families[i, 1], p.durations[g, i], p.cap):
+                return -np.inf
+            density += score_stays(p, i, p.durations[g, i], stays[g, i], entry.table)
+    return density
+
+
+@loop
+def _slice(
+    p: Parameters,
+    stays: np.ndarray,
+    entry: Entry,
+    x: float,
+    density: float,
+    width: float,
+    stream: np.ndarray,
+) -> float:
+    """Neal's slice sampler, stepping out."""
+    level = density + math.log(next_uniform(stream))
+    low = x - width * next_uniform(stream)
+    high, left = low + width, int(64 * next_uniform(stream))
+    for _ in range(left):
+        if not _log_target(p, stays, entry, low) > level:
+            break
+        low -= width
+    for _ in range(63 - left):
+        if not _log_target(p, stays, entry, high) > level:
+            break
+        high += width
+    while high - low > 1e-13 * (1 + abs(x)):
+        candidate = low + (high - low) * next_uniform(stream)
+        if _log_target(p, stays, entry, candidate) > level:
+            return candidate
+        low, high = (candidate, high) if candidate < x else (low, candidate)
+    return x
+
+
+@kernel
+def update_durations(
+    p: Parameters,
+    stays: np.ndarray,
+    values: np.ndarray,
+    shapes: np.ndarray,
+    rates: np.ndarray,
+    power: float,
+    starts: np.ndarray,
+    places: np.ndarray,
+    stream: np.ndarray,
+) -> float:
+    """Redraw `values`, and their places in `p.durations`; return the share of moves accepted.
+
+    A Poisson rate takes the paper's Gamma draw as a proposal, so truncation and the cut-off last
+    stay are accounted for. Anything else takes a slice step.
+    """
+    accepted = 0
+    for e in range(values.size):
+        own = places[starts[e] : starts[e + 1]]
+        number = time = 0.0
+        poisson, columns = power == 1, 1
+        for place in own:
+            g, i = place[0], place[1]
+            poisson &= p.families[i, 0] == POISSON
+            used = 0 if absorbing(p.weights, i) else columns_in_use(p, stays[g, i])
+            columns = max(columns, used)
+            for d in range(used):
+                number += stays[g, i, PMF, d]
+                time += stays[g, i, PMF, d] * (d + 1 - p.families[i, 1])
+        entry = Entry(shapes[e], rates[e], power, own, np.empty((3, columns)))
+        x = math.log(values[e])
+        density = _log_target(p, stays, entry, x)
+        if poisson:
+            shape, rate = shapes[e] + max(time, 0.0), rates[e] + number
+            candidate = log_gamma_variate(stream, shape) - math.log(rate)
+            proposed = _log_target(p, stays, entry, candidate)
+            back = shape * (x - candidate) - rate * (math.exp(x) - math.exp(candidate))
+            if math.log(next_uniform(stream)) < proposed - density + back:
+                x, density, accepted = candidate, proposed, accepted + 1
+        else:
+            accepted += 1
+        if not poisson or next_uniform(stream) < SLICE_SHARE:
+            x = _slice(p, stays, entry, x, density, 2 / math.sqrt(1 + number), stream)
+        values[e] = math.exp(x)
+        for place in own:
+            p.durations[place[0], place[1], place[2]] = values[e] ** power
+    return accepted / values.size
+
+
+@kernel
+def completed_stays(p: Parameters, stays: np.ndarray, stream: np.ndarray) -> np.ndarray:
+    """Counts shaped like a table of durations, with a length drawn for each stay that is cut off."""
+    counts, masses = np.zeros(p.durations.shape), np.empty(p.durations.shape[2])
+    for g in range(counts.shape[0]):
+        for i in range(counts.shape[1]):
+            for d in range(0 if absorbing(p.weights, i) else min(masses.size, stays.shape[3])):
+                counts[g, i, d] += stays[g, i, PMF, d]
+                for _ in range(int(stays[g, i, SURVIVAL, d])):
+                    for k in range(masses.size - d):
+                        masses[k] = from_float(abs(p.durations[g, i, d + k]))
+                    counts[g, i, d + choose(masses, masses.size - d, next_uniform(stream))] += 1
+    return counts

@@ -1,0 +1,119 @@
+"""Find the variables that have an exact update given the path, and update them."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_nshmm.graph.densities import with_data
+from pymc_nshmm.graph.evaluate import Values, compile_values
+from pymc_nshmm.graph.reading import Reading
+from pymc_nshmm.graph.selection import Source, value_parents
+from pymc_nshmm.kernels.duration_moves import update_durations
+from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.step.chain_site import ChainSite
+from pymc_nshmm.step.priors import PRIORS, Prior
+
+
+class Use(NamedTuple):
+    """One place where a variable's entries are picked: the chain, or a recognised likelihood."""
+
+    site: Any
+    role: str
+    source: Source
+
+
+def find_uses(variable: Variable, reading: Reading, chain: ChainSite) -> list[Use]:
+    """Every use of a variable, or none at all if one of them is not a plain pick."""
+    model, uses = reading.model, []
+    sites = {reading.path: chain} | reading.likelihood.recognised
+    for child in model.basic_RVs + model.potentials:
+        inputs = child.owner.inputs if child in model.rvs_to_values else [child]
+        if child in reading.missing or variable not in value_parents(inputs):
+            continue
+        if child not in sites:
+            return []
+        for role, pool in sites[child].pools.items():
+            for source in pool.direct(variable):
+                if source is None or (child is reading.path and role in chain.closed):
+                    return []
+                uses.append(Use(sites[child], role, source))
+    return [] if variable in reading.dependents else uses
+
+
+def hyperparameters(
+    variable: Variable, reading: Reading, example: Values, convert: Callable[..., Any]
+) -> Callable[[Values], Any]:
+    """`convert` of the parameters of a variable's prior, computed once if they are fixed."""
+    parameters = with_data(variable.owner.op.dist_params(variable.owner), reading.model)
+    function = compile_values(parameters, reading.model.free_RVs, jit=False)
+    if value_parents(parameters):
+        return lambda values: convert(*function(values))
+    fixed = convert(*function(example))
+    return lambda values: fixed
+
+
+class Conjugate:
+    """One variable under one of `PRIORS`."""
+
+    def __init__(
+        self, variable: Variable, prior: Prior, uses: list[Use], reading: Reading, example: Values
+    ) -> None:
+        self.variables, self.name = [variable], variable.name
+        self.prior, self.uses, self.shape = prior, uses, example[variable.name].shape
+        self.draw = prior.draws[uses[0].role, uses[0].source.power]
+        self.spans = [use.source.span for use in uses]
+        self.accepted = 1.0
+
+        def flatten(*parameters: np.ndarray) -> list[np.ndarray]:
+            arrays = prior.hyperparameters(*(np.asarray(array, float) for array in parameters))
+            return [np.broadcast_to(array, self.shape).flatten() for array in arrays]
+
+        self.hyperparameters = hyperparameters(variable, reading, example, flatten)
+        if self.draw is None:
+            chain = uses[0].site
+            entries = chain.index["duration"].ravel() - self.spans[0].start
+            places = np.flatnonzero((entries >= 0) & (entries < example[self.name].size))
+            places = places[np.argsort(entries[places], kind="stable")]
+            self.places = np.column_stack(np.unravel_index(places, chain.p.durations.shape))
+            self.starts = np.searchsorted(entries[places], np.arange(example[self.name].size + 1))
+
+    def update(self, values: Values, path: np.ndarray, random: Randomness) -> None:
+        prior = self.hyperparameters(values)
+        if self.draw is None:
+            chain, power = self.uses[0].site, float(self.uses[0].source.power)
+            draws = values[self.name].flatten()
+            self.accepted = update_durations(
+                chain.p,
+                chain.counts.stays,
+                draws,
+                *prior,
+                power,
+                self.starts,
+                self.places,
+                random.stream,
+            )
+        else:
+            evidence = None
+            for (site, role, _), span in zip(self.uses, self.spans, strict=True):
+                found = site.evidence(role, values, path, random)[:, span]
+                evidence = found if evidence is None else evidence + found
+            draws = self.draw(prior, evidence, self.shape, random)
+        values[self.name] = draws.reshape(self.shape)
+
+    def log_density(self, values: Values) -> tuple[float, float]:
+        """The prior's log density, and the log Jacobian that makes it free of units."""
+        return self.prior.density(self.hyperparameters(values), values[self.name])
+
+
+def find_conjugates(
+    uses: dict[Variable, list[Use]], reading: Reading, example: Values
+) -> Iterator[Conjugate]:
+    for variable, own in uses.items():
+        for distribution, prior in PRIORS.items():
+            transform = reading.model.rvs_to_transforms[variable]
+            if isinstance(variable.owner.op, distribution) and type(transform) is prior.transform:
+                draws = {prior.draws.get((use.role, use.source.power), False) for use in own}
+                if len(draws) == 1 and False not in draws and (None not in draws or len(own) == 1):
+                    yield Conjugate(variable, prior, own, reading, example)

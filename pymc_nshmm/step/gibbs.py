@@ -1,0 +1,236 @@
+"""The step method that PyMC sees."""
+
+import uuid
+import warnings
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.stats.convergence import SamplerWarning
+from pymc.step_methods import STEP_METHODS
+from pymc.step_methods.compound import BlockedStep, Competence
+from pytensor.graph.basic import Variable
+
+from pymc_nshmm.distributions.chain_rv import ChainRV
+from pymc_nshmm.graph.evaluate import Values
+from pymc_nshmm.graph.selection import value_parents
+from pymc_nshmm.kernels.counts import summarise_stays
+from pymc_nshmm.kernels.forward import FIRST_WIDTH
+from pymc_nshmm.kernels.parameters import longest_sequence
+from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.step.call import arguments_of
+from pymc_nshmm.step.conjugate import Conjugate
+from pymc_nshmm.step.missing import imputer
+from pymc_nshmm.step.plan import Plan
+from pymc_nshmm.step.priors import FORWARD
+from pymc_nshmm.step.reports import ChainReport, summarise
+from pymc_nshmm.step.sampler import MOVES, Sampler
+from pymc_nshmm.step.starts import Starts
+from pymc_nshmm.step.storage import check_storage
+
+
+@lru_cache(maxsize=1)
+def _plan_for(model: pm.Model, *contents: Variable) -> Plan:
+    """PyMC asks about each variable in turn, and then builds the step."""
+    return Plan(model)
+
+
+def _current_plan(model: pm.Model) -> Plan:
+    if not _plan_for(model, *model.basic_RVs, *model.potentials).likelihood.is_current():
+        _plan_for.cache_clear()
+    return _plan_for(model, *model.basic_RVs, *model.potentials)
+
+
+class SemiMarkovGibbs(BlockedStep):
+    """Gibbs sampling of a hidden path, and of every parameter with an exact update given it.
+
+    `pm.sample` assigns it by itself, and gives any other variable to PyMC's own samplers. To
+    set its options, pass an instance as ``step=``, or ``semi_markov_gibbs={"sweeps": 10}``.
+
+    Parameters
+    ----------
+    vars : list of variables, optional
+        By default all that it can update.
+    moves : sequence of str
+        Any of "path" (the whole path at once), "site" (each step given the others), "segment"
+        (each stay's state, with its boundaries held) and "swap" (two states trade all their
+        parameters, which matters where priors tell them only weakly apart).
+    sweeps : int, optional
+        Sweeps per stored draw. By default 1, and up to 5 for short series, where storing a draw
+        costs more than making it.
+    search : bool
+        Whether each chain first looks for a good mode, and numbers its states like the others.
+        Variables with `initvals` keep them.
+
+    Examples
+    --------
+    >>> with model:
+    ...     idata = pm.sample(step=ns.SemiMarkovGibbs(moves=["site", "segment"]))
+    """
+
+    name = "semi_markov_gibbs"
+    default_blocked = True
+    stats_dtypes_shapes = {  # noqa: RUF012
+        "log_joint": (float, []),
+        "n_stays": (int, []),
+        "duration_acceptance": (float, []),
+        "site_acceptance": (float, []),
+        "segment_acceptance": (float, []),
+        "swap_acceptance": (float, []),
+        "warning": (SamplerWarning, None),
+    }
+
+    def __init__(
+        self,
+        vars: Sequence[Variable] | Variable | None = None,
+        moves: Sequence[str] | str = ("path",),
+        sweeps: int | None = None,
+        *,
+        search: bool = True,
+        model: pm.Model | None = None,
+        initial_point: Values | None = None,
+        compile_kwargs: dict[str, Any] | None = None,
+        rng: Any = None,
+    ) -> None:
+        self.moves = [moves] if isinstance(moves, str) else list(moves)
+        if not set(self.moves) - {"swap"} or not set(self.moves) <= set(MOVES):
+            raise ValueError(
+                f"`moves` must be some of {MOVES}, and not only a swap, but is {moves!r}."
+            )
+        if sweeps is not None and not (isinstance(sweeps, int | np.integer) and sweeps >= 1):
+            raise ValueError(f"`sweeps` must be a positive integer, not {sweeps!r}.")
+        self.model = pm.modelcontext(model).root
+        self._wanted = [vars] if isinstance(vars, Variable) else vars
+        self._sweeps, self._searches, self._first_point = sweeps, search, initial_point
+        self._run, self._chains = uuid.uuid4().hex, arguments_of("sample").get("chains")
+        # R-hat is 0 / 0 for a zero weight or a certain state, which no user can change.
+        warnings.filterwarnings(
+            "ignore", "(invalid value|divide by zero) encountered", RuntimeWarning, r"arviz_stats\."
+        )
+        self._build()
+        self.setup_chain(np.random.default_rng(rng), 0, 0)
+        self._starting = False
+
+    def _build(self) -> None:
+        model, plan = self.model, _current_plan(self.model)
+        _plan_for.cache_clear()
+        reading = plan.reading
+        wanted = [model.values_to_rvs.get(v, v) for v in self._wanted or plan.variables]
+        if strangers := [str(v) for v in wanted if v not in plan.variables]:
+            raise ValueError(
+                f"`vars` holds {', '.join(strangers)}, for which SemiMarkovGibbs has no exact "
+                "update. Leave them out, and PyMC's own samplers take them."
+            )
+        sizes = {v: plan.example[v.name].nbytes for v in [reading.path, *reading.missing]}
+        check_storage(reading, sizes, arguments_of("sample"))
+        self.owned = [v for v in model.free_RVs if v in wanted or v in reading.missing]
+        self.others = [v for v in model.free_RVs if v not in self.owned]
+        self.vars = [model.rvs_to_values[v] for v in self.owned]
+        self.var_names = tuple(v.name for v in self.vars)
+        self.sampler = Sampler(plan)
+        self.updates = plan.updates(self.owned)
+        self.imputers = [imputer(variable, reading) for variable in reading.missing]
+        self.moves_path = reading.path in self.owned
+        self.sweeps = self._sweeps or int(np.clip(30_000 // self.sampler.table.size, 1, 5))
+        self.starts = Starts(self.sampler, self._first_point, self._searches and self.moves_path)
+        self._writers = [
+            (v.name, model.rvs_to_values[v].name, FORWARD[type(transform)], transform)
+            for v in self.owned
+            if v not in reading.missing
+            for transform in [model.rvs_to_transforms[v]]
+        ]
+        self._rates = [u for u in self.updates if isinstance(u, Conjugate) and u.draw is None]
+        p = plan.chain.p
+        learnt = "table" not in plan.chain.pools or any(
+            map(value_parents, ([source.root] for source in plan.chain.pools["table"].sources))
+        )
+        self._near_cap = 0.9 * p.cap if learnt and p.cap < longest_sequence(p.bounds) else np.inf
+
+    @staticmethod
+    def competence(var: Variable, has_grad: bool) -> Competence:
+        if isinstance(var.owner.op, ChainRV):
+            return Competence.IDEAL
+        call = arguments_of("assign_step_methods")
+        model = call.get("model") or pm.Model.get_context(error_if_none=False)
+        paths = [v for v in model.free_RVs if isinstance(v.owner.op, ChainRV)] if model else []
+        if len(paths) != 1 or model.rvs_to_values[paths[0]] in call.get("assigned_vars", ()):
+            return Competence.INCOMPATIBLE
+        return (
+            Competence.IDEAL if var in _current_plan(model).variables else Competence.INCOMPATIBLE
+        )
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        if not self.sampler.plan.likelihood.is_current():
+            self._build()
+        self.sampler.random, self.sampler.width = Randomness.of(self.rng), FIRST_WIDTH
+        self.tune, self._tuning_draws, self._last_draw = tune > 0, tune, tune + draws
+        self._draw, self._starting, self._written = 0, True, [b""]
+        self._densities: list[float] = []
+        self._pressing = 0
+
+    def step(self, point: Values) -> tuple[Values, list[dict[str, Any]]]:
+        sampler, transformed = self.sampler, self.sampler.symmetry.transformed
+        everything = self._starting
+        if self._written != [point[name].tobytes() for name in self.var_names]:
+            values = transformed.from_point(self.model.free_RVs, point, {})
+            self.starts.check_path(values)
+            sampler.load(self.starts.begin(point, values) if self._starting else values)
+            self._starting = False
+        elif self.others:
+            sampler.values = transformed.from_point(self.others, point, sampler.values)
+            sampler.chain.read(sampler.values)
+
+        rates = dict.fromkeys(MOVES, 0.0)
+        accepted = likelihood = 0.0
+        for sweep in range(self.sweeps):
+            sampler.update(self.updates)
+            if self.updates or sweep == 0:
+                sampler.read()
+            for update in self._rates:
+                accepted += update.accepted / len(self._rates)
+            for move in self.moves if self.moves_path else ():
+                if move == "path":
+                    likelihood = sampler.draw_path()
+                else:
+                    rates[move] += sampler.swap() if move == "swap" else sampler.move_locally(move)
+        self._draw += 1
+        if self._draw <= self._tuning_draws:
+            everything |= self.starts.align(self._draw, self._tuning_draws)
+
+        point = dict(point)
+        for missing in self.imputers:
+            missing.redraw(sampler.values, self.rng)
+        for name, key, forward, transform in self._writers:
+            point[key] = forward(transform, sampler.values[name])
+        if self.imputers or everything or rates["swap"]:
+            changed = self.others if everything or rates["swap"] else []
+            point |= transformed.to_point(changed + sampler.reading.missing, sampler.values)
+        self._written = [point[name].tobytes() for name in self.var_names]
+
+        stats = self._statistics(likelihood)
+        stats["duration_acceptance"] = accepted / self.sweeps if self._rates else np.nan
+        for move in MOVES[1:]:
+            stats[f"{move}_acceptance"] = (
+                rates[move] / self.sweeps if move in self.moves else np.nan
+            )
+        return point, [stats]
+
+    def _statistics(self, likelihood: float) -> dict[str, Any]:
+        sampler, p, report = self.sampler, self.sampler.chain.p, None
+        (prior, jacobian), joint = sampler.log_prior(), sampler.log_path_and_readings()
+        n_stays, longest = summarise_stays(sampler.path, p.bounds, p.weights)
+        if self._tuning_draws < self._draw <= self._last_draw:
+            self._densities.append((likelihood or joint) + prior + jacobian)
+            self._pressing += longest >= self._near_cap
+        if self._draw == self._last_draw and self._densities and self.moves_path:
+            order = self.rng.bit_generator.seed_seq.spawn_key
+            summary = summarise(order, self._densities, self._pressing / len(self._densities))
+            report = ChainReport(self._run, self._chains, summary, p.cap)
+        return {"log_joint": joint + prior, "n_stays": n_stays, "warning": report}
+
+
+# First in the list, because a tie for a Dirichlet or Gamma variable goes to the earliest.
+STEP_METHODS.insert(0, SemiMarkovGibbs)

@@ -1,0 +1,40 @@
+"""What the step method can do for a model."""
+
+import pymc as pm
+from pytensor.graph.basic import Variable
+
+from pymc_nshmm.graph.reading import read_model
+from pymc_nshmm.graph.selection import value_parents
+from pymc_nshmm.step.chain_site import ChainSite
+from pymc_nshmm.step.conjugate import Conjugate, find_conjugates, find_uses
+from pymc_nshmm.step.means import Means, is_normal_mean
+
+type Update = Conjugate | Means
+
+
+class Plan:
+    """A model's reading, and an exact update for each variable that has one."""
+
+    def __init__(self, model: pm.Model) -> None:
+        self.reading = reading = read_model(model)
+        self.example = example = reading.example_values()
+        self.likelihood = reading.likelihood
+        self.chain = ChainSite(reading, example)
+        self.uses = {
+            variable: uses
+            for variable in reading.model.free_RVs
+            if variable.dtype == "float64" and (uses := find_uses(variable, reading, self.chain))
+        }
+        self.conjugates = list(find_conjugates(self.uses, reading, example))
+        self.means = [v for v, uses in self.uses.items() if is_normal_mean(v, uses, reading.model)]
+        self.conjugate_variables = self.means + [rule.variables[0] for rule in self.conjugates]
+        self.chain_parents = value_parents(reading.chain_inputs)
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [self.reading.path, *self.conjugate_variables, *self.reading.missing]
+
+    def updates(self, variables: list[Variable]) -> list[Update]:
+        means = {variable: self.uses[variable] for variable in self.means if variable in variables}
+        others: list[Update] = [rule for rule in self.conjugates if rule.variables[0] in variables]
+        return [Means(means, self.reading, self.example), *others] if means else others

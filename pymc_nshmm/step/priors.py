@@ -1,0 +1,165 @@
+"""The conjugate priors: how each absorbs its evidence, its density, and its transform.
+
+Hyperparameters and evidence arrive flat, with one entry per entry of the variable.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.transforms import CholeskyCovTransform, log, logodds, simplex
+from scipy.special import betaln, gammaln, multigammaln
+
+from pymc_nshmm.distributions import InverseWishart, TransitionWeights
+from pymc_nshmm.distributions.transition_weights import WeightsTransform
+from pymc_nshmm.kernels.variates import (
+    centred_logs,
+    dirichlet_density,
+    dirichlet_variates,
+    gamma_variates,
+)
+from pymc_nshmm.randomness import Randomness
+
+type Arrays = Any  # a sequence of flat arrays
+type Shape = tuple[int, ...]
+
+
+def _draw_dirichlet(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
+    return dirichlet_variates(random.stream, prior[0], evidence[0], shape[-1])
+
+
+def _draw_beta(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
+    pairs = np.column_stack(prior).ravel(), np.column_stack(evidence).ravel()
+    return np.minimum(dirichlet_variates(random.stream, *pairs, 2)[::2], 1 - 2**-53)
+
+
+def _draw_rate(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
+    events, exposure = evidence
+    return gamma_variates(random.stream, prior[0] + events, prior[1] + exposure)
+
+
+def _draw_precision(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
+    scatter, number = evidence
+    return gamma_variates(random.stream, prior[0] + number / 2, prior[1] + scatter / 2)
+
+
+def _draw_variance(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
+    return 1 / _draw_precision(prior, evidence, shape, random)
+
+
+def _bartlett(prior: Arrays, evidence: Arrays, p: int, random: Randomness) -> tuple[Any, Any]:
+    """The Cholesky factors of the posterior's inverse scale and of a standard Wishart draw."""
+    freedom = (prior[0] + evidence[1])[:: p * p, None] - np.arange(p)
+    factor = random.rng.standard_normal((len(freedom), p, p)) * np.tri(p, k=-1)
+    factor[:, range(p), range(p)] = np.sqrt(random.rng.chisquare(freedom))
+    return np.linalg.cholesky((prior[1] + evidence[0]).reshape(-1, p, p)), factor
+
+
+def _draw_covariance(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
+    scale, factor = _bartlett(prior, evidence, shape[-1], random)
+    root = np.linalg.solve(factor, scale.mT)
+    return root.mT @ root
+
+
+def _draw_precisions(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
+    scale, factor = _bartlett(prior, evidence, shape[-1], random)
+    root = np.linalg.solve(scale.mT, factor)
+    return root @ root.mT
+
+
+def _dirichlet_density(prior: Arrays, value: np.ndarray) -> tuple[float, float]:
+    return dirichlet_density(prior[0], value.ravel(), value.shape[-1])
+
+
+def _beta_density(prior: Arrays, value: np.ndarray) -> tuple[float, float]:
+    (a, b), hit, miss = prior, np.log(value.ravel()), np.log1p(-value.ravel())
+    return (a - 1) @ hit + (b - 1) @ miss - betaln(a, b).sum(), (hit + miss).sum()
+
+
+def _gamma_density(prior: Arrays, value: np.ndarray, sign: int = 1) -> tuple[float, float]:
+    (shape, rate), logs = prior, np.log(value.ravel())
+    terms = shape * (np.log(rate) + sign * logs) - rate * value.ravel() ** sign - gammaln(shape)
+    jacobian = logs.sum()
+    return terms.sum() - jacobian, jacobian
+
+
+def _wishart_density(prior: Arrays, value: np.ndarray, sign: int = 1) -> tuple[float, float]:
+    p = value.shape[-1]
+    nu, scale, value = prior[0][:: p * p], prior[1].reshape(-1, p, p), value.reshape(-1, p, p)
+    volume = np.linalg.slogdet(value)[1]
+    trace = (scale * (value if sign > 0 else np.linalg.inv(value))).sum()
+    terms = nu * (np.linalg.slogdet(scale)[1] + sign * volume - p * np.log(2)) / 2
+    jacobian = (p + 1) / 2 * volume.sum()
+    return (terms - multigammaln(nu / 2, p)).sum() - trace / 2 - jacobian, jacobian
+
+
+def _per_matrix(nu: np.ndarray) -> np.ndarray:
+    return nu[..., None, None]
+
+
+class Prior(NamedTuple):
+    transform: type
+    hyperparameters: Callable[..., list[np.ndarray]]  # from those of PyMC's op
+    density: Callable[[Arrays, np.ndarray], tuple[float, float]]  # and the log Jacobian
+    draws: dict[tuple[str, float], Any]  # by the role that the variable, to this power, plays
+
+
+_FOR_GAMMA = {
+    ("rate", 1): _draw_rate,
+    ("variance", -1): _draw_precision,
+    ("duration", 1): None,  # see `durations.py`
+    ("duration", -1): None,
+}
+_FOR_DIRICHLET = dict.fromkeys(
+    [("simplex", 1), ("initial", 1), ("weights", 1), ("table", 1)], _draw_dirichlet
+)
+
+PRIORS: dict[Any, Prior] = {
+    pm.Dirichlet: Prior(type(simplex), lambda a: [a], _dirichlet_density, _FOR_DIRICHLET),
+    TransitionWeights: Prior(WeightsTransform, lambda a: [a], _dirichlet_density, _FOR_DIRICHLET),
+    pm.Beta: Prior(
+        type(logodds), lambda a, b: [a, b], _beta_density, {("probability", 1): _draw_beta}
+    ),
+    pm.Gamma: Prior(type(log), lambda shape, scale: [shape, 1 / scale], _gamma_density, _FOR_GAMMA),
+    pm.Exponential: Prior(
+        type(log), lambda scale: [np.ones(()), 1 / scale], _gamma_density, _FOR_GAMMA
+    ),
+    pm.InverseGamma: Prior(
+        type(log),
+        lambda shape, scale: [shape, scale],
+        lambda prior, value: _gamma_density(prior, value, -1),
+        {("variance", 1): _draw_variance},
+    ),
+    InverseWishart: Prior(
+        CholeskyCovTransform,
+        lambda nu, scale: [_per_matrix(nu), scale],
+        lambda prior, value: _wishart_density(prior, value, -1),
+        {("covariance", 1): _draw_covariance},
+    ),
+    pm.Wishart: Prior(
+        CholeskyCovTransform,
+        lambda nu, root: [_per_matrix(nu), np.linalg.inv(root @ root.mT)],
+        _wishart_density,
+        {("covariance", -1): _draw_precisions},
+    ),
+}
+
+
+def _log_cholesky(transform: Any, value: np.ndarray) -> np.ndarray:
+    root, p = np.linalg.cholesky(value), value.shape[-1]
+    root[..., range(p), range(p)] = np.log(root[..., range(p), range(p)])
+    return np.ascontiguousarray(root[..., np.tri(p, dtype=bool)])
+
+
+# PyMC's forward transforms in numpy: interpreting their graphs would cost more than a sweep.
+FORWARD: dict[type, Callable[[Any, np.ndarray], np.ndarray]] = {
+    type(None): lambda _, value: value.copy(),
+    type(log): lambda _, value: np.asarray(np.log(value)),
+    type(logodds): lambda _, value: np.asarray(np.log(value / (1 - value))),
+    type(simplex): lambda _, value: centred_logs(value.reshape(-1, value.shape[-1])).reshape(
+        *value.shape[:-1], value.shape[-1] - 1
+    ),
+    WeightsTransform: lambda t, value: np.log(value.take(t.free) / value.take(t.reference)),
+    CholeskyCovTransform: _log_cholesky,
+}

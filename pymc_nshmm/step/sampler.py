@@ -1,0 +1,116 @@
+"""One chain's state, and the exact moves on it."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from pymc_nshmm.graph.evaluate import Values, compile_values
+from pymc_nshmm.graph.symmetry import Symmetry, swap_order
+from pymc_nshmm.kernels.counts import score_counts
+from pymc_nshmm.kernels.emissions import along_path
+from pymc_nshmm.kernels.forward import FIRST_WIDTH, Messages, new_messages
+from pymc_nshmm.kernels.local_moves import segment_move, site_move
+from pymc_nshmm.kernels.parameters import VALID, find_fault, restrict
+from pymc_nshmm.kernels.tables import build_tables, whole_width
+from pymc_nshmm.kernels.variates import next_seed
+from pymc_nshmm.passes import draw_path
+from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.step.plan import Plan, Update
+
+MOVES = ("path", "site", "segment", "swap")
+
+
+class Sampler:
+    """`values` holds every free variable, untransformed. `table` and the chain follow it."""
+
+    random: Randomness
+    values: Values
+    path: np.ndarray
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.chain, self.reading = plan, plan.chain, plan.reading
+        self.symmetry = Symmetry(self.reading)
+        self.updates = plan.updates(plan.conjugate_variables)
+        self.table = np.empty(plan.likelihood.shape)
+        self.width = FIRST_WIDTH
+        others = [v for v in self.reading.independent if v not in plan.conjugate_variables]
+        self._other_density: Callable[[Values], list[np.ndarray]] | None = None
+        if others:
+            density = self.reading.log_density(others)
+            self._other_density = compile_values([density], self.reading.model.free_RVs)
+
+    @cached_property
+    def messages(self) -> Messages:
+        return new_messages(self.chain.p, False)
+
+    def load(self, values: Values) -> None:
+        """Take new values of everything. The table is stale until the next `read`."""
+        self.values = dict(values)
+        self.path = self.values[self.reading.path.name] = values[self.reading.path.name].copy()
+        self.chain.read(self.values)
+        self.chain.count(self.path)
+
+    def snapshot(self) -> Values:
+        return self.values | {self.reading.path.name: self.path.copy()}
+
+    def read(self) -> None:
+        self.chain.read(self.values)
+        self.plan.likelihood.log_emissions(self.values, self.table)
+        if self.chain.known_states.size:
+            restrict(self.table, self.chain.known_states)
+
+    def update(self, updates: Sequence[Update]) -> None:
+        for update in updates:
+            update.update(self.values, self.path, self.random)
+
+    def draw_path(self) -> float:
+        """Redraw the whole path, and return the log-likelihood with the path summed out."""
+        chain, seed = self.chain, next_seed(self.random.stream)
+        self.width = draw_path(
+            chain.p, self.table, chain.known_states, self.messages, seed, self.path, self.width
+        )
+        chain.count(self.path)
+        return self.messages.log_likelihoods.sum()
+
+    def move_locally(self, move: str) -> float:
+        """Return the share of steps, or of stays, that changed state."""
+        tables = build_tables(self.chain.p, whole_width(self.chain.p))
+        kernel = site_move if move == "site" else segment_move
+        changed = kernel(tables, self.table, next_seed(self.random.stream), self.path)
+        self.chain.count(self.path)
+        return changed
+
+    def swap(self, order: Sequence[int] | None = None, threshold: float | None = None) -> bool:
+        """Propose that two states trade all their parameters and stays."""
+        rng, n_states = self.random.rng, self.reading.n_states
+        order = order or swap_order(n_states, *rng.integers(n_states, size=2))
+        threshold = np.log(rng.random()) if threshold is None else threshold
+        before, density = self.snapshot(), self.log_joint()
+        proposal = self.symmetry.permute(before, order)
+        if self.symmetry.holds(order) or not self.symmetry.transformed.can_hold(
+            self.symmetry.variables, proposal
+        ):
+            return False
+        self.load(proposal)
+        self.read()
+        accepted = find_fault(self.chain.p)[0] == VALID and self.log_joint() - density > threshold
+        if not accepted:
+            self.load(before)
+            self.read()
+        return accepted
+
+    def log_prior(self) -> tuple[float, float]:
+        """All but the path and its dependents; and a log Jacobian that makes it free of units."""
+        density = float(self._other_density(self.values)[0]) if self._other_density else 0.0
+        jacobian = 0.0
+        for update in self.updates:
+            own, own_jacobian = update.log_density(self.values)
+            density, jacobian = density + own, jacobian + own_jacobian
+        return density, jacobian
+
+    def log_path_and_readings(self) -> float:
+        return score_counts(self.chain.p, self.chain.counts) + along_path(self.table, self.path)
+
+    def log_joint(self) -> float:
+        return self.log_path_and_readings() + self.log_prior()[0]
