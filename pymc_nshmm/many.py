@@ -274,7 +274,8 @@ def _fit(recipe: bytes, data: bytes, seed: tuple[int, int]) -> _Outcome:
                 model = build(pickle.loads(data))
                 if not isinstance(model, pm.model.core.BaseModel):
                     raise TypeError(f"build must return a pm.Model, not {type(model).__name__}.")
-                with pytensor.config.change_flags(mode=mode), model:
+                # With fast math, code compiled now and code loaded from disk round differently.
+                with pytensor.config.change_flags(mode=mode, numba__fastmath=False), model:
                     result = pm.sample(
                         **sample_kwargs,
                         random_seed=np.random.default_rng(seed),

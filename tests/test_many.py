@@ -9,6 +9,7 @@ import pytest
 from numba.core import event
 from threadpoolctl import threadpool_info
 
+from pymc_nshmm.build import build_model
 from pymc_nshmm.many import _reusing_mode, sample_many
 
 OPTIONS = dict(
@@ -143,6 +144,24 @@ def test_a_result_that_the_executor_loses_is_fitted_again(expected):
 
     with LosesOne(1) as executor:
         assert_same_draws(sample_many(make_build(), DATA, executor, **OPTIONS), expected)
+
+
+@pytest.mark.slow
+def test_chain_models_compile_once_and_give_the_same_draws_anywhere():
+    rng = np.random.default_rng(0)
+    datasets = [rng.normal(np.repeat([0, 6, 0, 6], n), 1) for n in (20, 33, 50)]
+
+    def run(datasets, **where):
+        return sample_many(lambda y: build_model(y, 2), datasets, **where, **OPTIONS)
+
+    local = run(datasets, cores=2)
+    with ThreadPoolExecutor(1) as executor:
+        run(datasets[:1], executor=executor)
+        with event.install_recorder("numba:compile") as recorder:
+            here = run([*datasets, rng.normal(size=rng.integers(200, 900))], executor=executor)
+    assert not recorder.buffer
+    for name in range(3):
+        assert local[name].posterior.equals(here[name].posterior)
 
 
 def test_summaries_are_made_on_a_worker_with_one_blas_thread(capsys):

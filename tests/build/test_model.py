@@ -24,7 +24,7 @@ FRAME = pd.DataFrame(
 
 def prior_draw(model, seed=0):
     variables = [v for v in model.free_RVs if v.name != "z" and "unobserved" not in v.name]
-    drawn = pm.draw(variables, random_seed=seed, mode="FAST_COMPILE")
+    drawn = pm.draw(variables, random_seed=seed)
     return {v.name: x for v, x in zip(variables, drawn, strict=True)}
 
 
@@ -273,7 +273,7 @@ def test_zoned_coordinates_survive_netcdf(tmp_path, several):
     index = pd.date_range("2021-10-30 12:00", periods=T, freq="h", tz="Europe/Oslo")
     frame = FRAME[["a", "kind"]].set_index(index).drop(index[4])
     model = build_model({"p": frame, "q": frame} if several else frame, 2, state_names=["lo", "hi"])
-    idata = pm.sample_prior_predictive(2, model=model, compile_kwargs={"mode": "FAST_COMPILE"})
+    idata = pm.sample_prior_predictive(2, model=model)
     idata.to_netcdf(tmp_path / "prior.nc")
     with xr.open_datatree(tmp_path / "prior.nc") as loaded:
         time = loaded.prior.indexes["time"]

@@ -13,7 +13,6 @@ from pymc_nshmm.build import (
 )
 from pymc_nshmm.graph.reading import read_model
 
-PYTHON = {"mode": "FAST_COMPILE"}
 RNG = np.random.default_rng(1)
 FRAME = pd.DataFrame(
     {
@@ -29,9 +28,7 @@ FRAME = pd.DataFrame(
 
 def draws_of(model, n):
     names = [v.name for v in model.free_RVs if v.name != "z" and "unobserved" not in v.name]
-    idata = pm.sample_prior_predictive(
-        n, model=model, var_names=names, random_seed=0, compile_kwargs=PYTHON
-    )
+    idata = pm.sample_prior_predictive(n, model=model, var_names=names, random_seed=0)
     return idata.prior.to_dataset()
 
 
@@ -60,10 +57,10 @@ def test_live_rows_equal_the_models_table(covariance):
     last = {name: draws[name].values[0, 2] for name in draws.data_vars}
     table = reading.log_emissions(reading.example_values() | last)
 
-    live = LiveEmissions(with_data(model, frame[:30]), draws, after=0, compile_kwargs=PYTHON)
+    live = LiveEmissions(with_data(model, frame[:30]), draws, after=0)
     feed = [frame.loc[t] if t in frame.index else None for t in FRAME.index[30:]]
     np.testing.assert_allclose([live.push(row)[2] for row in feed], table[30:])
-    fresh = LiveEmissions(model, draws, compile_kwargs=PYTHON)
+    fresh = LiveEmissions(model, draws)
     np.testing.assert_allclose(fresh.push(frame.iloc[0])[2], table[0])
     with pytest.raises(ValueError, match="each of the channels"):
         live.push({"a": 1.0})
