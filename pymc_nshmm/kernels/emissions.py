@@ -81,7 +81,7 @@ def _invert_root(
                 value -= root[a, c] * root[b, c]
             root[a, b] = 0.0 if absent[b] else math.sqrt(value) if a == b else value / root[b, b]
         for b in range(a + 1):
-            value = float(a == b)
+            value = 1.0 if a == b else 0.0
             for c in range(b, a):
                 value -= root[a, c] * out[c, b]
             out[a, b] = value / root[a, a]
