@@ -14,16 +14,6 @@ from tests.oracle import Oracle, log, table
 STEPS, STATES = 5, 3
 OPTIONS = ("lengths", "ongoing", "stationary", "group", "by_age", "known", "absorbing")
 OPTIONS += ("uncapped", "markov")
-    "lengths",
-    "ongoing",
-    "stationary",
-    "group",
-    "by_age",
-    "known",
-    "absorbing",
-    "uncapped",
-    "markov",
-]
 CLASHES = [{"stationary", "absorbing"}, *({"markov", o} for o in ["ongoing", "by_age", "uncapped"])]
 MIXES = [
     mix
