@@ -16,8 +16,8 @@ from pymc_nshmm.kernels.forward import (
     new_messages,
 )
 from pymc_nshmm.kernels.parameters import NO_CAP, Parameters, lay_out, restrict
-from pymc_nshmm.kernels.scores import score_steps, weigh
-from pymc_nshmm.kernels.smoother import normalise_rows, smooth
+from pymc_nshmm.kernels.scores import normalise, score_steps, take_out_readings
+from pymc_nshmm.kernels.smoother import smooth
 from pymc_nshmm.kernels.tables import Tables, build_tables, whole_width
 from pymc_nshmm.kernels.tails import TABLE
 from pymc_nshmm.kernels.viterbi import viterbi
@@ -180,23 +180,27 @@ class Chain:
     def predict(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
         """(T, N) probabilities of each step's state, given the readings before it."""
         m = self._forward(*self._read(log_emissions, lengths), True)[1]
-        normalise_rows(m.predicted)
+        normalise(m.predicted, m.emissions, False)
         return m.predicted
 
     def filter(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
         """(T, N) probabilities of each step's state, given the readings up to and including it."""
         m = self._forward(*self._read(log_emissions, lengths), True)[1]
-        weigh(m.predicted, m.emissions, False)
-        normalise_rows(m.predicted)
+        normalise(m.predicted, m.emissions, True)
         return m.predicted
 
     def smooth(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
         """(T, N) probabilities of each step's state, given all readings."""
-        p, table = self._read(log_emissions, lengths)
-        tables, m = self._forward(p, table, False)
-        occupancy = smooth(tables, m, NEGLIGIBLE, new_counts(p, tables.stays.shape[3]))
-        normalise_rows(occupancy)
-        return occupancy
+        occupancy = self._smooth(*self._read(log_emissions, lengths), NEGLIGIBLE)[0]
+        return np.minimum(occupancy, 1, out=occupancy)
+
+    def _smooth(
+        self, p: Parameters, table: np.ndarray, negligible: float
+    ) -> tuple[np.ndarray, Messages]:
+        tables, m = self._forward(p, table, False, negligible)
+        occupancy = np.zeros(table.shape)
+        smooth(tables, m, negligible, new_counts(p, tables.stays.shape[3]), occupancy)
+        return occupancy, m
 
     def step_log_likelihoods(
         self,
@@ -216,10 +220,9 @@ class Chain:
         relative = table - table.max(axis=1, keepdims=True)
         lowest = relative[relative > -np.inf].min()
         relative = np.maximum(relative, lowest - 800)
-        negligible = from_log(np.log(NEGLIGIBLE) + relative.min())
-        tables, m = self._forward(p, relative, False, negligible)
-        occupancy = smooth(tables, m, negligible, new_counts(p, tables.stays.shape[3]))
-        weigh(occupancy, m.emissions, True)
+        negligible = from_log(np.log(NEGLIGIBLE / 2) + relative.min())
+        occupancy, m = self._smooth(p, relative, negligible)
+        take_out_readings(occupancy, m.emissions)
         return score_steps(occupancy, table)
 
     def viterbi(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:

@@ -20,7 +20,7 @@ def floats(name: str, values: Any) -> np.ndarray:
     try:
         if np.ma.is_masked(values):
             values = values.astype(float).filled(np.nan)
-        return np.require(np.asarray(values, np.float64), requirements="CAW")
+        return np.require(np.asarray(values, np.float64), requirements=["C", "A", "W"])
     except (TypeError, ValueError) as error:
         raise ValueError(f"`{name}` must be a rectangular array of numbers: {error}") from None
 
@@ -38,7 +38,7 @@ def integers(name: str, values: Any) -> np.ndarray:
             )
     if array.ndim != 1:
         raise ValueError(f"`{name}` must be a vector, but has shape {array.shape}. Flatten it.")
-    return np.require(array, np.int64, "CAW")
+    return np.require(array, np.int64, ["C", "A", "W"])
 
 
 def check_shape(name: str, shape: tuple[int, ...], expected: tuple[int | str, ...]) -> None:

@@ -158,7 +158,7 @@ def read_durations(value: Any, n_states: int, max_duration: Any, grouped: bool) 
     if max_duration is not None and not (
         isinstance(max_duration, int | float | np.number)
         and max_duration >= 1
-        and max_duration % 1 == 0
+        and float(max_duration).is_integer()
     ):
         raise ValueError(
             f"`max_duration` must be a positive integer or None, not {max_duration!r}."

@@ -17,7 +17,7 @@ from pymc_nshmm.kernels.parameters import (
 )
 from pymc_nshmm.kernels.sample_path import filter_and_sample
 from pymc_nshmm.kernels.simulate import simulate
-from pymc_nshmm.kernels.smoother import normalise_rows, smooth
+from pymc_nshmm.kernels.smoother import smooth
 from pymc_nshmm.kernels.tables import build_tables, whole_width
 from pymc_nshmm.kernels.wide import to_log
 
@@ -65,8 +65,8 @@ def marginal_density(
             score = m.log_likelihoods.sum()
             if differentiate:
                 counts = new_counts(p, tables.stays.shape[3])
-                occupancy = smooth(tables, m, NEGLIGIBLE, counts)
-                normalise_rows(occupancy)
+                occupancy = np.zeros(log_emissions.shape)
+                smooth(tables, m, NEGLIGIBLE, counts, occupancy)
                 return score, gradients(p, counts), occupancy
     return score, _no_gradients(p), np.zeros(log_emissions.shape)
 

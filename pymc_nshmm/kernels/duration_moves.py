@@ -127,7 +127,7 @@ def update_durations(
 
 @kernel
 def completed_stays(p: Parameters, stays: np.ndarray, stream: np.ndarray) -> np.ndarray:
-    """Counts shaped like a table of durations, with a length drawn for each stay that is cut off."""
+    """Counts shaped like a table of durations; a stay that is cut off has its length drawn."""
     counts, masses = np.zeros(p.durations.shape), np.empty(p.durations.shape[2])
     for g in range(counts.shape[0]):
         for i in range(counts.shape[1]):

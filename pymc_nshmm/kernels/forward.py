@@ -4,17 +4,17 @@ Sums over ages are plain dot products while a bound shows that nothing which mat
 underflow. Otherwise `list_stays` redoes that one sum in wide numbers.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL
 from pymc_nshmm.kernels.jit import inlined, kernel, loop, vectorised
-from pymc_nshmm.kernels.parameters import Parameters, group_at, longest_sequence
+from pymc_nshmm.kernels.parameters import NO_CAP, Parameters, group_at, longest_sequence
 from pymc_nshmm.kernels.tables import BLOCK, Tables, build_tables, exit_weight, one_table
 from pymc_nshmm.kernels.wide import (
     TRUSTED,
-    from_float,
     from_logs_in_place,
     less,
     over,
@@ -30,6 +30,10 @@ NEGLIGIBLE = 1e-18
 DONE, TOO_NARROW, NOT_A_NUMBER = -1, -2, -3
 
 FIRST_WIDTH = 128
+
+FADED = 1e-40  # entries all below this call for a change of scale
+
+MANY_STATES = 12  # from here on, loops over states are long enough to vectorise
 
 
 class Messages(NamedTuple):
@@ -51,21 +55,31 @@ class Stays(NamedTuple):
     ages: np.ndarray
 
 
+# One record per state, so that the inner loop follows one pointer.
+STATE = np.dtype(
+    [
+        ("scale", "f8"),
+        ("doubt", "f8"),  # times TINY, a bound on what underflow took from a sum
+        ("oldest", "i8"),  # the earliest start that the last pruning kept
+        ("span", "i8"),  # the most stays that can be live
+        ("block", "i8"),  # the step at which `ahead` was summed
+        ("due", "i8"),  # the step after which to prune again
+        ("ahead", "f8", 2 * BLOCK),  # the sums at the block's steps, under PMF and SURVIVAL
+        ("head", "f8", 4 * BLOCK),  # the first columns of those two rows of `padded`
+    ]
+)
+
+
 class Window(NamedTuple):
     """Each state's live stays as plain floats, which share one lazy scale."""
 
-    entries: np.ndarray  # (N, longest sequence), over the scale at their start
-    ahead: np.ndarray  # (N, 2, BLOCK), what stays from before `block` add to the coming sums
-    block: np.ndarray
-    scale: np.ndarray
-    doubt: np.ndarray  # times TINY, a bound on what underflow took from a sum
-    oldest: np.ndarray
-    limit: np.ndarray  # the number of live stays at which to prune again
-    ending: np.ndarray
-    best: np.ndarray  # (G,)
+    entries: np.ndarray  # (N, longest sequence), each over the scale at its start
+    states: np.ndarray  # (N,) of STATE
+    ending: np.ndarray  # (N,)
+    best: np.ndarray  # (G,), room for pruning
 
 
-@kernel
+@register_jitable  # from Python, numpy allocates, and asks for huge pages
 def new_messages(p: Parameters, predict: bool) -> Messages:
     steps, states = p.bounds[-1], p.initial.shape[1]
     return Messages(
@@ -181,30 +195,33 @@ def _scale_emissions(log_emissions: np.ndarray, emissions: np.ndarray, flat: np.
 
 
 @vectorised
-def _sum_ahead(entries: np.ndarray, backwards: np.ndarray, ahead: np.ndarray) -> None:
-    a0 = a1 = a2 = a3 = a4 = a5 = a6 = a7 = 0.0
-    for k in range(entries.size):
-        entry = entries[k]
-        a0 += entry * backwards[k + 7]
-        a1 += entry * backwards[k + 6]
-        a2 += entry * backwards[k + 5]
-        a3 += entry * backwards[k + 4]
-        a4 += entry * backwards[k + 3]
-        a5 += entry * backwards[k + 2]
-        a6 += entry * backwards[k + 1]
-        a7 += entry * backwards[k]
-    ahead[0], ahead[1], ahead[2], ahead[3] = a0, a1, a2, a3
-    ahead[4], ahead[5], ahead[6], ahead[7] = a4, a5, a6, a7
+def _sum_ahead(entries: np.ndarray, padded: np.ndarray, ahead: np.ndarray) -> None:
+    """What stays that began before a block, the oldest first, add at each of its steps."""
+    count = entries.size
+    ahead[:] = 0.0
+    for k in range(0, count - 3, 4):
+        a, b, c, d = entries[k], entries[k + 1], entries[k + 2], entries[k + 3]
+        age = BLOCK + count - k
+        pa, pb, pc, pd = padded[age:], padded[age - 1 :], padded[age - 2 :], padded[age - 3 :]
+        for j in range(ahead.size):
+            ahead[j] += (a * pa[j] + b * pb[j]) + (c * pc[j] + d * pd[j])
+    for k in range(count - count % 4, count):
+        a, pa = entries[k], padded[BLOCK + count - k :]
+        for j in range(ahead.size):
+            ahead[j] += a * pa[j]
 
 
 @loop
 def _refresh(
     tables: Tables, m: Messages, w: Window, start: int, step: int, state: int, negligible: float
-) -> None:
-    """Reset a state's scale from the wide messages, and drop stays that can no longer matter."""
-    classes = tables.weights.shape[1]
+) -> bool:
+    """Reset a state's scale from the wide messages, and drop stays that can no longer matter.
+
+    False if those that remain are about to outgrow the table.
+    """
+    own, classes, width = w.states[state], tables.weights.shape[1], tables.stays.shape[3]
     run, doubt, oldest = 1.0, 1.0, step + 1
-    for begin in range(step, w.oldest[state] - 1, -1):
+    for begin in range(step, m.oldest[step, state] - 1, -1):
         run = times(run, m.emissions[begin, state])
         mass = times(m.entry[begin, state], run)
         g, age = group_at(tables.stays, tables.group, begin), step - begin + 1
@@ -217,33 +234,20 @@ def _refresh(
                 bar = times(weighed, negligible)
                 if age >= classes and less(w.best[g], bar):
                     w.best[g] = bar
-    for begin in range(w.oldest[state], step + 1 if w.best.size > 1 else w.oldest[state] + 1):
-        w.best[group_at(tables.stays, tables.group, min(begin, step))] = 0.0
-    w.oldest[state], w.scale[state], w.doubt[state] = oldest, 1.0, doubt
-    w.block[state] = step + 1 - BLOCK
-    w.limit[state] = 2 * (step + 1 - oldest) + FIRST_WIDTH
+    for begin in range(m.oldest[step, state] if w.best.size > 1 else step, step + 1):
+        w.best[group_at(tables.stays, tables.group, begin)] = 0.0
+    live = step + 1 - oldest
+    own.oldest, own.scale, own.doubt, own.block = oldest, 1.0, doubt, step + 1 - BLOCK
+    own.due = _next_pruning(own.span, width, step, live)
+    return own.span <= width or 4 * live <= 3 * width
 
 
 @inlined
-def _sum_over_ages(
-    tables: Tables, m: Messages, w: Window, g: int, start: int, step: int, state: int, kind: int
-) -> float:
-    """The mass of a state's stays under one row of its table, or -1 if floats cannot give it."""
-    columns, block = tables.backwards.shape[3], w.block[state]
-    if block == step:
-        live = min(step - w.oldest[state], columns - BLOCK)
-        _sum_ahead(
-            w.entries[state, step - start - live : step - start],
-            tables.backwards[g, state, kind, columns - BLOCK - live :],
-            w.ahead[state, kind],
-        )
-    mass = w.ahead[state, kind, np.uint64(step - block)]
-    for age in range(step - block + 1):
-        mass += (
-            w.entries[state, np.uint64(step - start - age)]
-            * tables.backwards[g, state, kind, np.uint64(columns - 1 - age)]
-        )
-    return mass if mass > TRUSTED * w.doubt[state] else -1.0
+def _next_pruning(span: int, width: int, step: int, live: int) -> int:
+    """When the live stays have doubled, or sooner if they would run off the table."""
+    if span <= FIRST_WIDTH and span <= width:
+        return NO_CAP
+    return step + min(live + FIRST_WIDTH, width - live if span > width else NO_CAP)
 
 
 @loop
@@ -253,27 +257,60 @@ def _sum_listed(
     return total(stays.masses, list_stays(tables, m, start, step, state, cut_off, 1.0, stays))
 
 
+@loop
+def _start_block(tables: Tables, m: Messages, w: Window, start: int, step: int, state: int) -> None:
+    g, own = group_at(tables.stays, tables.group, start), w.states[state]
+    entries = w.entries[state, m.oldest[step, state] - start : step - start]
+    for kind in range(2 if m.predicted.shape[0] else 1):
+        ahead = own.ahead[kind * BLOCK : (kind + 1) * BLOCK]
+        _sum_ahead(entries, tables.padded[g, state, kind], ahead)
+    own.block = step
+
+
+@inlined
+def _add_entry(own: Any, entry: float, inside: int, kind: int, block: int) -> float:
+    """Add the newest stay to the block's sums, and return this step's."""
+    ahead, head = np.uint64(kind * BLOCK), np.uint64((2 * kind + 1) * BLOCK)
+    mass = own.ahead[ahead + np.uint64(inside)] + entry * own.head[head]
+    for j in range(block):
+        own.ahead[ahead + np.uint64(j)] += entry * own.head[head + np.uint64(j - inside)]
+    return mass
+
+
+@loop
+def _with_first_stay(
+    tables: Tables,
+    m: Messages,
+    stays: Stays,
+    start: int,
+    step: int,
+    state: int,
+    kind: int,
+    mass: float,
+) -> float:
+    first = m.first[step, state]
+    count = _list_first_stay(tables, start, step, state, first, kind == SURVIVAL, stays, 0)
+    return plus(mass, total(stays.masses, count))
+
+
 @inlined
 def _state_mass(
     tables: Tables,
     m: Messages,
-    w: Window,
     stays: Stays,
-    g: int,
+    own: Any,
+    plain: float,
     start: int,
     step: int,
     state: int,
     kind: int,
 ) -> float:
-    """The mass that ends, or is cut off, at a step, before its reading. `g` < 0: tables vary."""
-    mass = _sum_over_ages(tables, m, w, g, start, step, state, kind) if g >= 0 else -1.0
-    if mass < 0:
+    """The wide mass that ends, or is cut off, at a step before its reading, given its float sum."""
+    if not plain > TRUSTED * own.doubt:
         return _sum_listed(tables, m, stays, start, step, state, kind == SURVIVAL)
-    mass = times(from_float(mass), w.scale[state])
+    mass = times(plain, own.scale)
     if tables.ongoing:
-        first = m.first[step, state]
-        count = _list_first_stay(tables, start, step, state, first, kind == SURVIVAL, stays, 0)
-        mass = plus(mass, total(stays.masses, count))
+        return _with_first_stay(tables, m, stays, start, step, state, kind, mass)
     return mass
 
 
@@ -292,12 +329,12 @@ def _enter(tables: Tables, m: Messages, ending: np.ndarray, step: int) -> float:
     """Pass what ended before `step` through the weights; return the largest plain entry."""
     states = ending.size
     weights, entry = tables.weights[group_at(tables.weights, tables.group, step), 0], m.entry[step]
-    if states >= 12:
+    if states >= MANY_STATES:
         _mix_rows(ending, weights, entry)
     top = 0.0
     for j in range(states):
         mass = 0.0
-        if states >= 12:
+        if states >= MANY_STATES:
             mass = entry[j]
         else:
             for i in range(states):
@@ -339,14 +376,38 @@ def _enter_by_age(tables: Tables, m: Messages, stays: Stays, start: int, step: i
 
 
 @loop
-def _rescale(tables: Tables, m: Messages, stays: Stays, start: int, stop: int, step: int) -> float:
-    """Bring the mass of all states after a step back to 1, and return what it was."""
-    states = m.entry.shape[1]
-    mass = 0.0
+def _start_sequence(tables: Tables, m: Messages, w: Window, start: int, stop: int) -> bool:
+    """True if one table serves all its stays, so that they can be summed as floats."""
+    g, width = group_at(tables.stays, tables.group, start), tables.stays.shape[3]
+    shared = one_table(tables, start, stop)
+    for i in range(m.entry.shape[1]):
+        initial, own = tables.initial[group_at(tables.initial, tables.group, start), i], w.states[i]
+        m.entry[start, i] = 0.0 if tables.ongoing else initial
+        if tables.ongoing:
+            m.first[start, i] = initial
+        own.span = tables.reach[g, i]
+        for reach in tables.reach[: 0 if shared else tables.reach.shape[0], i]:
+            own.span = max(own.span, reach)
+        own.span = min(own.span, stop - start)
+        own.scale, own.doubt, own.oldest, own.block = 1.0, 0.0, start, start - BLOCK
+        own.due = _next_pruning(own.span, width, start - 1, 0)
+        for kind in range(0 if tables.markov else 2):
+            for j in range(2 * BLOCK):
+                own.head[2 * kind * BLOCK + j] = tables.padded[g, i, kind, j]
+    return shared
+
+
+@loop
+def _rescale(tables: Tables, m: Messages, stays: Stays, sequence: int, step: int) -> bool:
+    """Bring the mass of all states after a step back to 1; False if there is none."""
+    start, stop = tables.bounds[sequence], tables.bounds[sequence + 1]
+    states, mass = m.entry.shape[1], 0.0
     for i in range(states):
         held = m.entry[step, i]
         if not tables.markov:
             held = _sum_listed(tables, m, stays, start, step, i, True)
+            if step + 1 == stop:
+                m.end[step, i] = times(held, m.emissions[step, i])
         mass = plus(mass, times(held, m.emissions[step, i]))
     factor = over(1.0, mass)
     for i in range(states):
@@ -355,87 +416,76 @@ def _rescale(tables: Tables, m: Messages, stays: Stays, start: int, stop: int, s
             m.end[step, i] = times(m.end[step, i], factor)
         if step + 1 < stop:
             m.entry[step + 1, i] = times(m.entry[step + 1, i], factor)
-    return mass
+    m.log_likelihoods[sequence] += to_log(mass)
+    return mass != 0
 
 
 @loop
-def _forward_sequence(
-    tables: Tables, m: Messages, w: Window, stays: Stays, sequence: int, negligible: float
-) -> int:
-    start, stop = tables.bounds[sequence], tables.bounds[sequence + 1]
-    states, width = m.entry.shape[1], tables.stays.shape[3]
-    predict, by_age = m.predicted.shape[0] > 0, tables.weights.shape[1] > 1
-    g = group_at(tables.stays, tables.group, start) if one_table(tables, start, stop) else -1
-    for i in range(states):
-        initial = tables.initial[group_at(tables.initial, tables.group, start), i]
-        m.entry[start, i] = 0.0 if tables.ongoing else initial
-        if tables.ongoing:
-            m.first[start, i] = initial
-        w.oldest[i], w.block[i], w.limit[i] = start, start - BLOCK, FIRST_WIDTH
-        w.scale[i], w.doubt[i] = 1.0, 0.0
-
+def _forward_steps(tables: Tables, m: Messages, w: Window, stays: Stays, sequence: int) -> int:
+    """Stays of one step need no window: what enters, ends."""
+    start, stop = max(tables.bounds[sequence], 0), tables.bounds[sequence + 1]
+    states = m.entry.shape[1]
+    _start_sequence(tables, m, w, start, stop)
     for step in range(start, stop):
-        last = step == stop - 1
-        if tables.markov:
-            for i in range(states):
-                w.ending[i] = max(m.entry[step, i], 0.0) * max(m.emissions[step, i], 0.0)
-            for i in range(states if predict else 0):
-                m.predicted[step, i] = m.entry[step, i]
-        else:
-            for i in range(states):
-                reach = tables.reach[g, i] if g >= 0 else width
-                w.oldest[i] = max(w.oldest[i], step + 1 - min(reach, width))
-                m.oldest[step, i] = w.oldest[i]
-                w.entries[i, step - start] = max(m.entry[step, i], 0.0) / w.scale[i]
-                w.doubt[i] += 1 / w.scale[i]
-                if step - w.block[i] >= BLOCK:
-                    w.block[i] = step
-                if predict:
-                    held = _state_mass(tables, m, w, stays, g, start, step, i, SURVIVAL)
-                    m.predicted[step, i] = held
-                if last:
-                    mass = _sum_listed(tables, m, stays, start, step, i, True)
-                else:
-                    mass = _state_mass(tables, m, w, stays, g, start, step, i, PMF)
-                m.end[step, i] = times(mass, m.emissions[step, i])
-                w.ending[i] = max(m.end[step, i], 0.0)
-
-        if last:
-            top = 0.0
-        elif by_age:
-            top = _enter_by_age(tables, m, stays, start, step + 1)
-        else:
-            top = _enter(tables, m, w.ending, step + 1)
-        if top < 1e-40:
-            mass = _rescale(tables, m, stays, start, stop, step)
-            if mass == 0:
-                return step
-            m.log_likelihoods[sequence] += to_log(mass)
-        if tables.markov or last:
-            continue
-
         for i in range(states):
-            if tables.ongoing:
-                m.first[step + 1, i] = times(m.first[step, i], m.emissions[step, i])
-            w.scale[i] *= m.emissions[step, i]
-            live = step + 1 - w.oldest[i]
-            at_edge = live >= width and (g < 0 or tables.reach[g, i] > width)
-            if at_edge or live >= w.limit[i] or not 1e-100 < w.scale[i] < 1e100:
-                _refresh(tables, m, w, start, step, i, negligible)
-                crowded = 4 * (step + 1 - w.oldest[i]) > 3 * width
-                if at_edge and crowded and width < stop - start and _open_ended(tables, i):
-                    return TOO_NARROW
-                if step + 1 - w.oldest[i] >= width:
-                    return TOO_NARROW
+            w.ending[i] = max(m.entry[step, i], 0.0) * max(m.emissions[step, i], 0.0)
+        for i in range(states if m.predicted.shape[0] else 0):
+            m.predicted[step, i] = m.entry[step, i]
+        top = _enter(tables, m, w.ending, step + 1) if step + 1 < stop else 0.0
+        if top < FADED and not _rescale(tables, m, stays, sequence, step):
+            return step
     return DONE
 
 
 @loop
-def _open_ended(tables: Tables, state: int) -> bool:
-    longest = 0
-    for reach in tables.reach[:, state]:
-        longest = max(longest, reach)
-    return longest > tables.stays.shape[3]
+def _forward_stays(
+    tables: Tables, m: Messages, w: Window, stays: Stays, sequence: int, negligible: float
+) -> int:
+    # `max` tells the compiler that no step is a negative index, which would cost a test each.
+    start, stop = max(tables.bounds[sequence], 0), tables.bounds[sequence + 1]
+    states, predict = m.entry.shape[1], m.predicted.shape[0] > 0
+    shared = _start_sequence(tables, m, w, start, stop)
+    # BLOCK again, but a loop of known length would be unrolled instead of vectorised.
+    block = (tables.padded.shape[3] - tables.stays.shape[3]) // 2
+    for step in range(start, stop):
+        for i in range(states):
+            own, ending, held = w.states[i], 0.0, 0.0
+            m.oldest[step, i] = max(own.oldest, step + 1 - own.span)
+            if shared:
+                if step - own.block >= BLOCK:
+                    _start_block(tables, m, w, start, step, i)
+                unit = 1 / own.scale
+                entry = w.entries[i, np.uint64(step - start)] = max(m.entry[step, i], 0.0) * unit
+                own.doubt += unit
+                ending = _add_entry(own, entry, step - own.block, PMF, block)
+                if predict:
+                    held = _add_entry(own, entry, step - own.block, SURVIVAL, block)
+            if predict:
+                m.predicted[step, i] = _state_mass(
+                    tables, m, stays, own, held, start, step, i, SURVIVAL
+                )
+            ending = _state_mass(tables, m, stays, own, ending, start, step, i, PMF)
+            m.end[step, i] = ending = times(ending, m.emissions[step, i])
+            w.ending[i] = max(ending, 0.0)
+
+        if step + 1 == stop:
+            return DONE if _rescale(tables, m, stays, sequence, step) else step
+        if tables.weights.shape[1] > 1:
+            top = _enter_by_age(tables, m, stays, start, step + 1)
+        else:
+            top = _enter(tables, m, w.ending, step + 1)
+        if top < FADED and not _rescale(tables, m, stays, sequence, step):
+            return step
+
+        for i in range(states):
+            own, emission = w.states[i], m.emissions[step, i]
+            if tables.ongoing:
+                m.first[step + 1, i] = times(m.first[step, i], emission)
+            own.scale *= emission
+            stale = step >= own.due or not 1e-100 < own.scale < 1e100
+            if stale and not _refresh(tables, m, w, start, step, i, negligible):
+                return TOO_NARROW
+    return DONE
 
 
 @kernel
@@ -451,12 +501,7 @@ def forward_pass(
     states = log_emissions.shape[1]
     w = Window(
         np.empty((states, 0 if tables.markov else longest_sequence(tables.bounds))),
-        np.empty((states, 2, BLOCK)),
-        np.empty(states, np.int64),
-        np.empty(states),
-        np.empty(states),
-        np.empty(states, np.int64),
-        np.empty(states, np.int64),
+        np.empty(states, STATE),
         np.empty(states),
         np.zeros(tables.stays.shape[0]),
     )
@@ -471,7 +516,10 @@ def forward_pass(
             )
         if np.isnan(m.log_likelihoods[sequence]):
             return NOT_A_NUMBER
-        status = _forward_sequence(tables, m, w, stays, sequence, negligible)
+        if tables.markov:
+            status = _forward_steps(tables, m, w, stays, sequence)
+        else:
+            status = _forward_stays(tables, m, w, stays, sequence, negligible)
         if status != DONE:
             return status
     return DONE

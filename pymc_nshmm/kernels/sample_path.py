@@ -50,7 +50,7 @@ def _sample_sequence(
     seed: int,
     path: np.ndarray,
 ) -> None:
-    start, step = tables.bounds[sequence], tables.bounds[sequence + 1] - 1
+    start, step = max(tables.bounds[sequence], 0), tables.bounds[sequence + 1] - 1
     following = -1
     while step >= start:
         skipped = -1

@@ -3,16 +3,38 @@
 import numpy as np
 
 from pymc_nshmm.kernels.jit import kernel, loop
-from pymc_nshmm.kernels.wide import from_log, over, plus, times, to_log
+from pymc_nshmm.kernels.wide import TRUSTED, from_log, over, plus, times, to_float, to_log
 
 
 @loop
-def weigh(masses: np.ndarray, emissions: np.ndarray, divide: bool) -> None:
-    """Put each step's reading into wide masses, or take it out."""
+def take_out_readings(masses: np.ndarray, emissions: np.ndarray) -> None:
     for step in range(masses.shape[0]):
         for i in range(masses.shape[1]):
-            mass, emission = masses[step, i], emissions[step, i]
-            masses[step, i] = over(mass, emission) if divide else times(mass, emission)
+            masses[step, i] = over(masses[step, i], emissions[step, i])
+
+
+@loop
+def normalise(masses: np.ndarray, emissions: np.ndarray, weighed: bool) -> None:
+    """Turn each row of wide masses, times its emissions if `weighed`, into probabilities."""
+    states = masses.shape[1]
+    for step in range(masses.shape[0]):
+        whole = 0.0
+        for i in range(states):
+            emission = emissions[step, i] if weighed else 1.0
+            moderate = emission <= 1 and not -1 < emission < 0
+            whole += max(masses[step, i], 0.0) * max(emission, 0.0) if moderate else np.nan
+        if whole > TRUSTED:
+            unit = 1 / whole
+            for i in range(states):
+                emission = max(emissions[step, i], 0.0) if weighed else 1.0
+                masses[step, i] = max(masses[step, i], 0.0) * emission * unit
+            continue
+        whole = 0.0
+        for i in range(states):
+            masses[step, i] = times(masses[step, i], emissions[step, i] if weighed else 1.0)
+            whole = plus(whole, masses[step, i])
+        for i in range(states):
+            masses[step, i] = to_float(over(masses[step, i], whole))
 
 
 @kernel

@@ -1,10 +1,14 @@
 """The backward pass: hand the posterior mass of each stay's end down to where it began."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pymc_nshmm.kernels.counts import Counts
-from pymc_nshmm.kernels.durations import RESIDUAL
+from pymc_nshmm.kernels.durations import PMF, RESIDUAL
 from pymc_nshmm.kernels.forward import (
+    MANY_STATES,
+    NEGLIGIBLE,
     Messages,
     Stays,
     ending_mass,
@@ -14,9 +18,8 @@ from pymc_nshmm.kernels.forward import (
 )
 from pymc_nshmm.kernels.jit import inlined, kernel, loop, vectorised
 from pymc_nshmm.kernels.parameters import group_at
-from pymc_nshmm.kernels.tables import Tables, weights_index
+from pymc_nshmm.kernels.tables import BLOCK, Tables, one_table, weights_index
 from pymc_nshmm.kernels.wide import (
-    TRUSTED,
     from_float,
     less,
     over,
@@ -24,6 +27,15 @@ from pymc_nshmm.kernels.wide import (
     times,
     to_float,
 )
+
+
+class Backward(NamedTuple):
+    starts: np.ndarray  # (T, N), the posterior that a stay starts here
+    occupancy: np.ndarray  # (T, N)
+    future: np.ndarray  # (N,), the likelihood of later readings if a stay starts at the next step
+    ends: np.ndarray  # (N,), the posterior that a stay ends at this step
+    first: np.ndarray  # (N,), the posterior that an ongoing first stay lasts to this step
+    stays: Stays
 
 
 @loop
@@ -40,125 +52,168 @@ def _leave_carefully(
 
 
 @vectorised
-def _leave_plainly(
-    weights: np.ndarray, future: np.ndarray, ending: np.ndarray, exits: np.ndarray, out: np.ndarray
+def _leave_many(
+    weights: np.ndarray, future: np.ndarray, ends: np.ndarray, exits: np.ndarray
 ) -> None:
-    """`_leave_carefully` for every state at once, in floats, short of the product with its mass."""
     for i in range(future.size):
-        onward, mass = 0.0, ending[i]
+        onward, mass = 0.0, ends[i]
         for j in range(future.size):
             share = weights[i, j] * future[j]
             exits[i, j] += mass * share
             onward += share
-        out[i] = onward
+        ends[i] = mass * onward
 
 
 @inlined
-def _posterior_ends(
-    tables: Tables, m: Messages, step: int, room: np.ndarray, exits: np.ndarray
-) -> None:
-    """Turn `room[0]`, the future given an entry after `step`, into the posterior of each end."""
-    future, plain, ending, ends = room[0], room[1], room[2], room[3]
-    g = group_at(tables.weights, tables.group, step + 1)
-    moderate = True
-    for i in range(future.size):
-        moderate &= not (-1 < future[i] < 0 or future[i] > 1e100)
-        plain[i] = max(future[i], 0.0)
-        ending[i] = to_float(ending_mass(tables, m, step, i))
-    if moderate:
-        _leave_plainly(tables.weights[g, 0], plain, ending, exits[g, 0], ends)
-    for i in range(future.size):
-        mass = ending_mass(tables, m, step, i)
-        if moderate and ends[i] > TRUSTED:
-            ends[i] = times(mass, from_float(ends[i]))
+def _leave_plainly(tables: Tables, m: Messages, b: Backward, step: int, exits: np.ndarray) -> bool:
+    """The posterior of each end at a step, in floats; False if that could lose anything."""
+    states, g = b.ends.size, group_at(tables.weights, tables.group, step + 1)
+    for j in range(states):
+        began, entry = b.starts[step + 1, j], m.entry[step + 1, j]
+        if not entry > 1e-100 and began != 0:
+            return False
+        b.future[j] = began / entry if began > 1e-100 else 0.0
+        if tables.markov:
+            b.ends[j] = max(m.entry[step, j], 0.0) * max(m.emissions[step, j], 0.0)
+            if -1 < m.emissions[step, j] < 0 or m.emissions[step, j] > 1e20:
+                return False
         else:
-            tally = room[4] if moderate else exits[g, 0, i]
-            ends[i] = _leave_carefully(tables.weights[g, 0, i], future, mass, tally)
+            b.ends[j] = max(m.end[step, j], 0.0)
+    if states >= MANY_STATES:
+        _leave_many(tables.weights[g, 0], b.future, b.ends, exits[g, 0])
+        return True
+    for i in range(states):
+        onward, mass = 0.0, b.ends[i]
+        for j in range(states):
+            share = tables.weights[g, 0, i, j] * b.future[j]
+            exits[g, 0, i, j] += mass * share
+            onward += share
+        b.ends[i] = mass * onward
+    return True
+
+
+@inlined
+def _hand_down_plainly(
+    tables: Tables, m: Messages, b: Backward, g: int, step: int, state: int, counts: np.ndarray
+) -> bool:
+    """Share an end among its starts in floats; False if the shares do not add up to it."""
+    end, masses, i = m.end[step, state], b.stays.masses, np.uint64(state)
+    if end < 1e-100:
+        return False
+    enough = end * (1 - 1e-14 - NEGLIGIBLE / b.ends[state])
+    found, run, count = 0.0, 1.0, 0
+    for age in range(step + 1 - m.oldest[step, state]):
+        begin = np.uint64(step - age)
+        run *= max(m.emissions[begin, i], 0.0)
+        mass = max(m.entry[begin, i], 0.0) * tables.padded[g, i, PMF, BLOCK + age] * run
+        masses[age], found, count = mass, found + mass, age + 1
+        if found > enough:
+            break
+    if not enough < found < 2 * end:
+        return False
+    gain, held = b.ends[state] / found, 0.0
+    for k in range(count):
+        column = np.uint64(count - 1 - k)
+        begin, share = np.uint64(step) - column, masses[column] * gain
+        held += share
+        counts[g, i, PMF, column] += share
+        b.starts[begin, i] += share
+        b.occupancy[begin, i] += held
+    return True
+
+
+@loop
+def _hand_down(
+    tables: Tables,
+    m: Messages,
+    b: Backward,
+    edges: tuple[int, int, int],
+    state: int,
+    plain: bool,
+    counts: Counts,
+) -> None:
+    """Share an end among its starts, whatever the tables and the range of the numbers."""
+    start, step, stop = edges
+    last, stays = step == stop - 1, b.stays
+    each_age = tables.weights.shape[1] > 1 and not last
+    gain = 1.0 if each_age else over(b.ends[state], m.end[step, state])
+    emission, held = times(m.emissions[step, state], gain), 0.0
+    for k in range(list_stays(tables, m, start, step, state, last, emission, stays) - 1, -1, -1):
+        age, share = stays.ages[k], stays.masses[k]
+        if each_age:
+            g, age_class = weights_index(tables, step + 1, age)
+            weights, exits = tables.weights[g, age_class], counts.weights[g, age_class]
+            share = _leave_carefully(weights[state], b.future, share, exits[state])
+        share = to_float(share) if plain else share
+        begin, kind = max(step + 1 - age, start), table_kind(tables, start, step, age, last)
+        g = group_at(tables.stays, tables.group, begin)
+        counts.stays[g, state, kind, age - 1] += to_float(share)
+        b.starts[begin, state] = plus(b.starts[begin, state], share)
+        if tables.ongoing and begin == start:
+            b.first[state] = plus(b.first[state], share)
+        else:
+            held = plus(held, share)
+            b.occupancy[begin, state] = plus(b.occupancy[begin, state], held)
+
+
+@loop
+def _leave(
+    tables: Tables, m: Messages, b: Backward, step: int, last: bool, plain: bool, exits: np.ndarray
+) -> None:
+    """The future given each entry after a step, and the posterior of each end at it."""
+    for j in range(0 if last else b.ends.size):
+        b.future[j] = over(b.starts[step + 1, j], m.entry[step + 1, j])
+    for i in range(b.ends.size):
+        mass = ending_mass(tables, m, step, i)
+        if not last and tables.weights.shape[1] == 1:
+            g = group_at(tables.weights, tables.group, step + 1)
+            mass = _leave_carefully(tables.weights[g, 0, i], b.future, mass, exits[g, 0, i])
+        b.ends[i] = to_float(mass) if plain else mass
 
 
 @loop
 def _smooth_sequence(
-    tables: Tables,
-    m: Messages,
-    stays: Stays,
-    sequence: int,
-    negligible: float,
-    room: np.ndarray,
-    starts: np.ndarray,
-    occupancy: np.ndarray,
-    counts: Counts,
+    tables: Tables, m: Messages, b: Backward, sequence: int, negligible: float, counts: Counts
 ) -> None:
-    start, stop = tables.bounds[sequence], tables.bounds[sequence + 1]
-    states, by_age = occupancy.shape[1], tables.weights.shape[1] > 1
-    future, ends = room[0], room[3]
+    start, stop = max(tables.bounds[sequence], 0), tables.bounds[sequence + 1]
+    states, by_age = b.ends.size, tables.weights.shape[1] > 1
+    plain = negligible >= NEGLIGIBLE
+    simple = plain and not by_age and one_table(tables, start, stop)
+    g = group_at(tables.stays, tables.group, start)
     for step in range(stop - 1, start - 1, -1):
         last = step == stop - 1
-        if last:
-            for i in range(states):
-                ends[i] = ending_mass(tables, m, step, i)
-        else:
-            for j in range(states):
-                future[j] = over(starts[step + 1, j], m.entry[step + 1, j])
-            if not by_age:
-                _posterior_ends(tables, m, step, room, counts.weights)
+        if last or by_age or not (plain and _leave_plainly(tables, m, b, step, counts.weights)):
+            _leave(tables, m, b, step, last, plain, counts.weights)
         if tables.markov:
             for i in range(states):
-                occupancy[step, i] = ends[i]
+                b.occupancy[step, i] = b.ends[i]
             continue
         for i in range(states):
-            each_age = by_age and not last
-            if not each_age and not less(negligible, ends[i]):
+            if not (by_age and not last) and not less(negligible, b.ends[i]):
                 continue
-            gain = 1.0 if each_age else over(ends[i], m.end[step, i])
-            emission = times(m.emissions[step, i], gain)
-            count = list_stays(tables, m, start, step, i, last, emission, stays)
-            held, begin = 0.0, step
-            for k in range(count - 1, -1, -1):
-                age, share = stays.ages[k], stays.masses[k]
-                if each_age:
-                    g, age_class = weights_index(tables, step + 1, age)
-                    weights, exits = tables.weights[g, age_class], counts.weights[g, age_class]
-                    share = _leave_carefully(weights[i], future, share, exits[i])
-                begin = max(step + 1 - age, start)
-                kind = table_kind(tables, start, step, age, last)
-                g = group_at(tables.stays, tables.group, begin)
-                counts.stays[g, i, kind, age - 1] += to_float(share)
-                starts[begin, i] = plus(starts[begin, i], share)
-                if tables.ongoing and begin == start:
-                    room[5, i] = plus(room[5, i], share)
-                else:
-                    held = plus(held, share)
-                    occupancy[begin, i] = plus(occupancy[begin, i], held)
+            if last or not (simple and _hand_down_plainly(tables, m, b, g, step, i, counts.stays)):
+                _hand_down(tables, m, b, (start, step, stop), i, plain, counts)
         for i in range(states if tables.ongoing else 0):
-            occupancy[step, i] = plus(occupancy[step, i], room[5, i])
+            b.occupancy[step, i] = plus(b.occupancy[step, i], b.first[i])
     for i in range(states):
-        room[5, i] = 0.0
-        began = to_float(starts[start, i])
+        b.first[i] = 0.0
+        began = to_float(b.starts[start, i])
         counts.initial[group_at(counts.initial, tables.group, start), i] += began
         if tables.ongoing:
-            counts.stays[group_at(tables.stays, tables.group, start), i, RESIDUAL, 0] -= began
+            counts.stays[g, i, RESIDUAL, 0] -= began
 
 
 @kernel
-def smooth(tables: Tables, m: Messages, negligible: float, counts: Counts) -> np.ndarray:
-    """Wide state probabilities, (T, N); the expected counts are added to `counts`.
+def smooth(
+    tables: Tables, m: Messages, negligible: float, counts: Counts, occupancy: np.ndarray
+) -> None:
+    """Add the state probabilities to `occupancy`, which is zero, and their counts to `counts`.
 
-    Stay ends with a posterior below `negligible` are not handed down.
+    Stay ends with a posterior below `negligible` are not handed down. If it is below NEGLIGIBLE,
+    the probabilities are wide numbers, and the smallest keep their digits.
     """
-    occupancy = np.empty(m.entry.shape) if tables.markov else np.zeros(m.entry.shape)
     starts = occupancy if tables.markov else np.zeros(m.entry.shape)
-    stays, room = new_stays(tables), np.zeros((6, m.entry.shape[1]))
+    room = np.zeros((3, m.entry.shape[1]))
+    b = Backward(starts, occupancy, room[0], room[1], room[2], new_stays(tables))
     for sequence in range(tables.bounds.size - 1):
-        _smooth_sequence(tables, m, stays, sequence, negligible, room, starts, occupancy, counts)
-    return occupancy
-
-
-@loop
-def normalise_rows(masses: np.ndarray) -> None:
-    """Turn each row of wide masses into plain probabilities."""
-    for step in range(masses.shape[0]):
-        whole = 0.0
-        for i in range(masses.shape[1]):
-            whole = plus(whole, masses[step, i])
-        for i in range(masses.shape[1]):
-            masses[step, i] = to_float(over(masses[step, i], whole))
+        _smooth_sequence(tables, m, b, sequence, negligible, counts)

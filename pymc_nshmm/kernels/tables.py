@@ -22,7 +22,7 @@ from pymc_nshmm.kernels.parameters import (
 )
 from pymc_nshmm.kernels.wide import from_float, less, over, plus, times
 
-BLOCK = 8  # steps for which the forward pass sums over old stays in one go
+BLOCK = 32  # steps for which the forward pass sums over old stays in one go
 
 
 class Tables(NamedTuple):
@@ -31,7 +31,7 @@ class Tables(NamedTuple):
     initial: np.ndarray  # (G, N), wide; over the mean stay if the first is ongoing
     weights: np.ndarray  # (G, A, N, N), plain floats
     stays: np.ndarray  # (G, N, 3, D), wide: see `durations`
-    backwards: np.ndarray  # (G, N, 2, D + BLOCK), PMF and SURVIVAL reversed, as plain floats
+    padded: np.ndarray  # (G, N, 2, BLOCK + D + BLOCK), PMF and SURVIVAL as plain floats amid zeros
     envelope: np.ndarray  # (G, N, D), wide: see `_fill_envelope`
     reach: np.ndarray  # (G, N), the longest possible stay, or NO_CAP if past the table
     group: np.ndarray
@@ -72,7 +72,7 @@ def build_tables(p: Parameters, wanted: int) -> Tables:
     width = table_width(p, whole if p.ongoing else min(wanted, whole))
     weights = p.weights.copy()
     stays = np.zeros((groups, states, 3, width))
-    backwards = np.zeros((groups, states, 2, width + BLOCK))
+    padded = np.zeros((groups, states, 2, width + 2 * BLOCK))
     envelope = np.zeros((groups, states, width))
     reach = np.ones((groups, states), np.int64)
     for i in range(states):
@@ -91,7 +91,7 @@ def build_tables(p: Parameters, wanted: int) -> Tables:
             for d in range(width):
                 last = d + 1 if table[SURVIVAL, d] != 0 else last
                 for kind in (PMF, SURVIVAL):
-                    backwards[g, i, kind, width + BLOCK - 1 - d] = max(table[kind, d], 0.0)
+                    padded[g, i, kind, BLOCK + d] = max(table[kind, d], 0.0)
             bounded = memoryless or last < width or width >= p.cap
             reach[g, i] = last if bounded else NO_CAP
             limit = 0.0 if bounded else limiting_ratio(p.families[i, 0], p.durations[g, i])
@@ -103,7 +103,7 @@ def build_tables(p: Parameters, wanted: int) -> Tables:
             mean = stays[min(g, groups - 1), i, RESIDUAL, 0] if p.ongoing else 1.0
             initial[g, i] = over(from_float(p.initial[min(g, p.initial.shape[0] - 1), i]), mean)
     return Tables(
-        initial, weights, stays, backwards, envelope, reach, p.group, p.bounds, p.ongoing, p.markov
+        initial, weights, stays, padded, envelope, reach, p.group, p.bounds, p.ongoing, p.markov
     )
 
 

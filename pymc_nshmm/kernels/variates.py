@@ -22,7 +22,7 @@ def next_uniform(stream: np.ndarray) -> float:
 
 @loop
 def next_seed(stream: np.ndarray) -> int:
-    return np.int64(next_uniform(stream) * 2**53)
+    return int(next_uniform(stream) * 2**53)
 
 
 @loop

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nshmm.kernels.durations import PMF, SURVIVAL
+from pymc_nshmm.kernels.forward import MANY_STATES
 from pymc_nshmm.kernels.jit import inlined, kernel, loop, vectorised
 from pymc_nshmm.kernels.parameters import group_at
 from pymc_nshmm.kernels.tables import Tables, one_table, stay_weight
@@ -127,11 +128,11 @@ def _search_steps(
         scores[start, i] = to_log(initial) + log_emissions[start, i]
     for step in range(start + 1, stop):
         weights = s.log_weights[group_at(tables.weights, tables.group, step), 0]
-        if states >= 12:
+        if states >= MANY_STATES:
             _best_entries(scores[step - 1], weights, s.entry)
         for j in range(states):
-            best = s.entry[j] if states >= 12 else -np.inf
-            for i in range(0 if states >= 12 else states):
+            best = s.entry[j] if states >= MANY_STATES else -np.inf
+            for i in range(0 if states >= MANY_STATES else states):
                 offer = scores[step - 1, i] + weights[i, j]
                 best = offer if offer > best else best
             scores[step, j] = best + log_emissions[step, j]

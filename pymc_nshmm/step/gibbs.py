@@ -4,7 +4,7 @@ import uuid
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -72,7 +72,7 @@ class SemiMarkovGibbs(BlockedStep):
 
     name = "semi_markov_gibbs"
     default_blocked = True
-    stats_dtypes_shapes = {  # noqa: RUF012
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {
         "log_joint": (float, []),
         "n_stays": (int, []),
         "duration_acceptance": (float, []),

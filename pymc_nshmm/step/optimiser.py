@@ -27,9 +27,9 @@ class Optimiser:
         for variable, free in zip(variables, self.free, strict=True):
             natural[variable] = free
             if (transform := model.rvs_to_transforms[variable]) is not None:
-                inputs = with_data(variable.owner.inputs, model)
-                natural[variable] = transform.backward(free, *inputs)
-                density += transform.log_jac_det(free, *inputs).sum()
+                arguments = with_data(variable.owner.inputs, model)
+                natural[variable] = transform.backward(free, *arguments)
+                density += transform.log_jac_det(free, *arguments).sum()
         (density,) = substitute([density], natural, keep=model.free_RVs)
         inputs = {v: v.type(name=v.name) for v in model.free_RVs}
         loss = rewrite_pregrad(-substitute([density], inputs)[0])

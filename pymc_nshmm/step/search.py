@@ -200,7 +200,7 @@ class Search:
         for state in range(n):
             steps = np.flatnonzero(path == state)
             if len(steps) > 3:
-                points = windows(self.features[steps], rng.choice([3, 9]), rng.random() < 0.3)
+                points = windows(self.features[steps], int(rng.choice([3, 9])), rng.random() < 0.3)
                 half = cluster(points, 2, rng) == 1
                 # A state that holds two has long runs in each half.
                 runs = np.count_nonzero(half[1:] != half[:-1]) + 1

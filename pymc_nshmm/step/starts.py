@@ -44,7 +44,8 @@ class Starts:
 
     def _given(self, point: Values, variables: list[Variable]) -> set[Variable]:
         """The variables that `initvals` moved from where PyMC would have put them."""
-        model, given = self.sampler.reading.model, set()
+        model = self.sampler.reading.model
+        given: set[Variable] = set()
         for variable in variables:
             name = model.rvs_to_values[variable].name
             if name in point and not np.allclose(point[name], self.default[name], rtol=1e-9):
