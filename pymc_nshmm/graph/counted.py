@@ -97,6 +97,9 @@ class CountedLikelihood:
             parameter = np.concatenate([parameter, parameter], axis=1)
         add_counted(table, *self._sparse, self.constant, parameter, self.role == "rate", overwrite)
 
+    def row_sums(self, role: str, pool: np.ndarray) -> np.ndarray:
+        return pool[self.index].sum(axis=1)
+
     def evidence(self, role: str, values: Values, path: np.ndarray, random: Any) -> np.ndarray:
         """Each sufficient statistic, summed onto the entries of the pool."""
         statistics = 1 if role == "simplex" else 2

@@ -1,13 +1,14 @@
 """Normal and multivariate Normal likelihoods, with regression means and missing channels."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from pymc_nshmm.graph.evaluate import Values
-from pymc_nshmm.graph.linear import regression
+from pymc_nshmm.graph.linear import affine_roots, regression
 from pymc_nshmm.graph.rows import Kinds, Rows
-from pymc_nshmm.graph.selection import Pool, Unrecognised
+from pymc_nshmm.graph.selection import Pool, Unrecognised, value_parents
 from pymc_nshmm.kernels.emissions import add_gaussian, residuals, tally_products, whiten
 from pymc_nshmm.randomness import Randomness
 
@@ -22,11 +23,28 @@ def complete_residuals(
     return np.where(absent, noise + np.matvec(covariance, surprise), partial)
 
 
+def _read_mean(rows: Rows) -> tuple[Pool, np.ndarray, Kinds]:
+    """As picks if it can be, unless only a regression reaches the variables, as in X @ beta."""
+    picks, terms = (Pool(rows.model.free_RVs, rows.example) for _ in range(2))
+    try:
+        means = rows.select(picks, 0)
+    except Unrecognised:
+        return terms, *regression(rows, terms)
+    free = set(rows.model.free_RVs)
+    if any(source.root not in free and value_parents([source.root]) for source in picks.sources):
+        with suppress(Unrecognised):
+            if free.issuperset(affine_roots(rows.parameters[0], rows.path)):
+                return terms, *regression(rows, terms)
+    count, channels = rows.readings.shape
+    means.table = np.broadcast_to(means.table, (*means.table.shape[:2], channels))[:, :, None]
+    return picks, np.ones((count, 1)), means
+
+
 class GaussianLikelihood:
     """Row r in state i has mean ``features[r] @ coefficients[kind[r], i]``."""
 
     def __init__(self, rows: Rows) -> None:
-        count, channels = rows.readings.shape
+        channels = rows.readings.shape[1]
         multivariate = rows.op.ndim_supp > 0
         spread = Pool(rows.model.free_RVs, rows.example, matrices=multivariate)
         variances = rows.select(spread, 1, power=1 if multivariate else 2)
@@ -39,15 +57,7 @@ class GaussianLikelihood:
             ).any()
         ):
             raise Unrecognised
-        try:
-            centre = Pool(rows.model.free_RVs, rows.example)
-            self.features, means = np.ones((count, 1)), rows.select(centre, 0)
-            means.table = np.broadcast_to(means.table, (*means.table.shape[:2], channels))[
-                :, :, None
-            ]
-        except Unrecognised:
-            centre = Pool(rows.model.free_RVs, rows.example)
-            self.features, means = regression(rows, centre)
+        centre, self.features, means = _read_mean(rows)
         self.pools = {"mean": centre, "covariance" if multivariate else "variance": spread}
         self._spread = spread
         self.kind, (self.mean_index, variance_index, self.absent) = Kinds.join(

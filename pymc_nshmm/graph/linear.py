@@ -20,7 +20,7 @@ MOST_COEFFICIENTS, MOST_FEATURES = 20_000, 256
 PROBE = 2.0**200
 
 
-def _roots(variable: Variable, path: Variable) -> Iterator[Variable]:
+def affine_roots(variable: Variable, path: Variable) -> Iterator[Variable]:
     """The random tensors in which an expression is affine, with data and the path as factors."""
     parents = value_parents([variable])
     if parents <= {path}:
@@ -39,7 +39,7 @@ def _roots(variable: Variable, path: Variable) -> Iterator[Variable]:
             or (isinstance(op, ps.Switch) and 0 not in random)
         ):
             for k in random:
-                yield from _roots(node.inputs[k], path)
+                yield from affine_roots(node.inputs[k], path)
             return
     if path in parents or variable.dtype != "float64":
         raise Unrecognised
@@ -54,7 +54,7 @@ def regression(rows: Rows, pool: Pool) -> tuple[np.ndarray, Kinds]:
     mean, path = rows.parameters[0], rows.path
     while mean.owner and isinstance(scalar_op(mean.owner), ps.Second):
         mean = mean.owner.inputs[1]
-    sources = list(dict.fromkeys(pool.add(root) for root in _roots(mean, path)))
+    sources = list(dict.fromkeys(pool.add(root) for root in affine_roots(mean, path)))
     size, constants = pool.size, pool.add(pt.constant(np.array([0.0, 1.0])))
     if size > MOST_COEFFICIENTS:
         raise Unrecognised

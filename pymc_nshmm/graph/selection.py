@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.distributions.distribution import PartialObservedRV
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import walk
@@ -39,13 +40,22 @@ def value_parents(outputs: Iterable[Variable]) -> set[Variable]:
     return {variable for variable in walk(outputs, inputs) if is_model_variable(variable)}
 
 
+def density_parents(variable: Variable) -> set[Variable]:
+    """The `value_parents` of a random variable's density, or of a Potential."""
+    if not is_model_variable(variable):
+        return value_parents([variable])
+    if isinstance(variable.owner.op, PartialObservedRV):
+        variable = variable.owner.inputs[0]  # named like a model's variable, but not one
+    return value_parents(variable.owner.inputs)
+
+
 def moved_inputs(node: Apply) -> list[int]:
     """The inputs whose entries a node only moves; none if it computes or picks at random."""
     op, elementwise = node.op, scalar_op(node)
     if isinstance(op, (*READS, DimShuffle, Reshape, Alloc, SpecifyShape, TypeCastingOp)):
         return [0]
     if isinstance(op, Join | MakeVector):
-        return [k for k, part in enumerate(node.inputs) if part.dtype == node.outputs[0].dtype]
+        return list(range(len(node.inputs)))
     if isinstance(elementwise, ps.Second):
         return [1]
     widens = isinstance(elementwise, ps.Cast) and node.outputs[0].dtype == "float64"
@@ -59,9 +69,9 @@ def _constant(variable: Variable) -> float | None:
 
 
 def _as_power(node: Apply) -> tuple[Variable, float] | None:
-    """The base and exponent of a node that raises positive entries to a fixed power."""
+    """The base and exponent of a node that raises its input to a fixed power."""
     op, first = scalar_op(node), node.inputs[0]
-    for kind, exponent in [(ps.Sqrt, 0.5), (ps.Sqr, 2), (ps.Reciprocal, -1), (ps.Abs, 1)]:
+    for kind, exponent in [(ps.Sqrt, 0.5), (ps.Sqr, 2), (ps.Reciprocal, -1)]:
         if isinstance(op, kind):
             return first, exponent
     if isinstance(op, ps.Pow) and (power := _constant(node.inputs[1])) is not None:
@@ -73,8 +83,9 @@ def _as_power(node: Apply) -> tuple[Variable, float] | None:
         sign = node.inputs[1].owner
         if sign and isinstance(scalar_op(sign), ps.Sign) and first.owner:
             base = _as_power(first.owner)
-            if base and base[0].owner and base[0].owner.inputs == sign.inputs:
-                return first, 1
+            size = base[0].owner if base else None
+            if base and size and isinstance(scalar_op(size), ps.Abs) and size.inputs == sign.inputs:
+                return sign.inputs[0], base[1]
     return None
 
 
@@ -134,7 +145,8 @@ class Pool:
                 picked = node.op.make_node(*parts).outputs
                 return evaluate(picked, values)[0].astype(int)
         if node and power is not None:
-            if not self.matrices and (base := _as_power(node)):
+            base = None if self.matrices else _as_power(node)
+            if base and (base[1] % 2 or not power % 1):  # the root of a square drops a sign
                 return self.positions(base[0], path, values, power * base[1])
             if self.matrices and isinstance(getattr(node.op, "core_op", node.op), MatrixInverse):
                 return self.positions(node.inputs[0], path, values, -power)
@@ -161,6 +173,6 @@ class Pool:
         parts = []
         for root, source in zip(self._roots(values), self.sources, strict=True):
             if source.power != 1:
-                root = np.linalg.inv(root) if self.matrices else root ** float(source.power)
+                root = np.linalg.inv(root) if self.matrices else root.astype(float) ** source.power
             parts.append(root.ravel())
         return parts[0].astype(float, copy=False) if len(parts) == 1 else np.concatenate(parts)

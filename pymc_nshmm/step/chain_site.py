@@ -52,6 +52,9 @@ class ChainSite:
     def count(self, path: np.ndarray) -> None:
         self.counts = count_path(self.p, path)
 
+    def row_sums(self, role: str, pool: np.ndarray) -> np.ndarray:
+        return pool[self.index[role]].sum(axis=-1)
+
     def evidence(
         self, role: str, values: Values, path: np.ndarray, random: Randomness
     ) -> np.ndarray:

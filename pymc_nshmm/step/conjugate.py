@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 from pymc_nshmm.graph.densities import with_data
 from pymc_nshmm.graph.evaluate import Values, compile_values
 from pymc_nshmm.graph.reading import Reading
-from pymc_nshmm.graph.selection import Source, value_parents
+from pymc_nshmm.graph.selection import Source, density_parents, value_parents
 from pymc_nshmm.kernels.duration_moves import update_durations
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.step.chain_site import ChainSite
@@ -29,8 +29,7 @@ def find_uses(variable: Variable, reading: Reading, chain: ChainSite) -> list[Us
     model, uses = reading.model, []
     sites = {reading.path: chain} | reading.likelihood.recognised
     for child in model.basic_RVs + model.potentials:
-        inputs = child.owner.inputs if child in model.rvs_to_values else [child]
-        if child in reading.missing or variable not in value_parents(inputs):
+        if child in reading.missing or variable not in density_parents(child):
             continue
         if child not in sites:
             return []
@@ -107,6 +106,14 @@ class Conjugate:
         return self.prior.density(self.hyperparameters(values), values[self.name])
 
 
+def _picks_whole_rows(use: Use, example: np.ndarray) -> bool:
+    """Whether probabilities sum to 1 at every draw. Columns may do so at a uniform start alone."""
+    rows = np.random.default_rng(0).uniform(1, 2, example.shape) * (example > 0)
+    pool = np.zeros(use.site.pools[use.role].size)
+    pool[use.source.span] = (rows / np.maximum(rows.sum(axis=-1, keepdims=True), 1)).ravel()
+    return bool(np.isin(use.site.row_sums(use.role, pool).round(9), [0, 1]).all())
+
+
 def find_conjugates(
     uses: dict[Variable, list[Use]], reading: Reading, example: Values
 ) -> Iterator[Conjugate]:
@@ -115,5 +122,9 @@ def find_conjugates(
             transform = reading.model.rvs_to_transforms[variable]
             if isinstance(variable.owner.op, distribution) and type(transform) is prior.transform:
                 draws = {prior.draws.get((use.role, use.source.power), False) for use in own}
-                if len(draws) == 1 and False not in draws and (None not in draws or len(own) == 1):
+                if len(draws) > 1 or False in draws or (None in draws and len(own) > 1):
+                    continue
+                if ("simplex", 1) not in prior.draws or all(
+                    _picks_whole_rows(use, example[variable.name]) for use in own
+                ):
                     yield Conjugate(variable, prior, own, reading, example)

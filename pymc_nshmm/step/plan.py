@@ -2,6 +2,8 @@
 
 import pymc as pm
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.elemwise import Elemwise
 
 from pymc_nshmm.graph.reading import read_model
 from pymc_nshmm.graph.selection import value_parents
@@ -16,6 +18,10 @@ class Plan:
     """A model's reading, and an exact update for each variable that has one."""
 
     def __init__(self, model: pm.Model) -> None:
+        # Unprepared, NumPy takes the reciprocal of an integer 2, as in pm.Gamma(3, 2), to be 0.
+        for node in toposort(model.basic_RVs + model.potentials):
+            if isinstance(node.op, Elemwise):
+                node.op.prepare_node(node, None, None, impl="py")
         self.reading = reading = read_model(model)
         self.example = example = reading.example_values()
         self.likelihood = reading.likelihood
