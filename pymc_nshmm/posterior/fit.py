@@ -62,22 +62,28 @@ class Fit:
         self.group, self.lengths, self.known_states = evaluate(reading.chain_inputs[3:], {})
         self.n_steps, self.n_states = len(self.group), reading.n_states
 
-        chains, draws = self.whole.sizes["chain"], self.whole.sizes["draw"]
+        involved = [reading.path, *reading.dependents]
+        self._needed = set(involved).union(*(parents(v, self.model) for v in involved))
         if max_draws is None:
             max_draws = max(STEP_BUDGET // self.n_steps, FEWEST_DRAWS)
-        elif max_draws == "all":
-            max_draws = chains * draws
+        self.thin(
+            self.whole.sizes["chain"] * self.whole.sizes["draw"]
+            if max_draws == "all"
+            else max_draws
+        )
+        self._warn_of_strangers()
+
+    def thin(self, max_draws: Any) -> None:
+        """Use at most this many draws, but one from every chain."""
         require_count(max_draws, "max_draws", 1)
-        kept = int(np.clip(int(max_draws) // chains, 1, draws))
+        chains, draws = self.whole.sizes["chain"], self.whole.sizes["draw"]
+        kept = int(np.clip(max_draws // chains, 1, draws))
         self.shape, self.size = (chains, kept), chains * kept
         middles = (2 * np.arange(kept) + 1) * draws // (2 * kept)
         self.picked = slice(None) if kept == draws else middles
         self.posterior = self.whole.isel(draw=self.picked)
-
         self._arrays: Values = {}
-        involved = [reading.path, *reading.dependents]
-        self.load(set(involved).union(*(parents(v, self.model) for v in involved)))
-        self._warn_of_strangers()
+        self.load(self._needed)
 
     def load(self, variables: Any) -> None:
         """Include these free variables in each draw's values; the path is never included."""
@@ -87,10 +93,16 @@ class Fit:
                 draws = self.posterior[variable.name].transpose("chain", "draw", ...)
                 self._arrays[variable.name] = draws.to_numpy()
 
+    @property
+    def loaded(self) -> list[str]:
+        """The names in each draw's values."""
+        return list(self._arrays)
+
     def values(self, task: str) -> Iterator[Values]:
         """Yield each draw's values, chain by chain, with a progress bar if that takes long."""
         began = monotonic()
-        bar = Progress(console=Console(stderr=True), transient=True)
+        console = Console(stderr=True)
+        bar = Progress(console=console, transient=console.is_terminal or console.is_jupyter)
         job = bar.add_task(task, total=self.size)
         try:
             for place in np.ndindex(self.shape):
@@ -171,6 +183,13 @@ class Fit:
                     f"{self.states.tolist()}. Give one of those, or its position."
                 )
         return np.array(numbers, np.int64)
+
+    def sequence_number(self, sequence: Any) -> int:
+        """The position of the sequence with this id."""
+        ids = [] if self.timeline.ids is None else self.timeline.ids.tolist()
+        if sequence not in ids:
+            raise ValueError(f"`sequence` must be one of the model's ids, {ids}, not {sequence!r}.")
+        return ids.index(sequence)
 
     def over_time(self, data: np.ndarray, name: Hashable, **others: Any) -> xr.DataArray:
         """Label an array whose first axis is time and whose others have these coordinates."""

@@ -143,7 +143,7 @@ def sample_states(
     (dim,) = fit.model.named_vars_to_dims.get(fit.path_name, [f"{fit.path_name}_dim_0"])
     posterior = fit.whole.drop_vars(fit.path_name, errors="ignore")
     stamps = storable(fit.labels([dim], fit.n_steps))
-    if not np.array_equal(posterior.coords.get(dim), stamps):
+    if not np.array_equal(posterior.coords.get(dim, []), stamps):
         posterior = posterior.drop_dims(dim, errors="ignore")
     added = xr.DataArray(paths.reshape(*fit.shape, -1), {dim: stamps}, ("chain", "draw", dim))
     added.attrs["data_key"] = fit.data_key

@@ -64,3 +64,14 @@ def tiny(mix=(), seed=0):
         mu = pm.Normal("mu", shape=STATES)
         pm.Normal("y", mu[kind("z", **arguments)], observed=y)
     return Tiny(model, trace(mu=MEANS), oracle, y)
+
+
+def prior_trace(model, draws=3):
+    """Prior draws of the parameters, standing in for a posterior."""
+    names = [v.name for v in model.free_RVs if v.name != "z" and "unobserved" not in v.name]
+    values = pm.draw([model[name] for name in names], draws, random_seed=0, mode="FAST_COMPILE")
+    return az.from_dict(
+        {"posterior": {name: x[None] for name, x in zip(names, values, strict=True)}},
+        coords={name: list(labels) for name, labels in model.coords.items()},
+        dims={name: list(model.named_vars_to_dims[name]) for name in names},
+    )

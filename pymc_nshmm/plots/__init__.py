@@ -1,0 +1,1 @@
+"""Pictures of what `pymc_nshmm.posterior` returns."""

@@ -1,0 +1,121 @@
+"""How long states last, and where they lead."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from pymc_nshmm.plots.canvas import INK, panels, require_panels, state_colors
+from pymc_nshmm.posterior.stays import stay_distributions
+from pymc_nshmm.posterior.transitions import transition_probabilities
+
+MOST_BARS, MOST_COLUMNS, MOST_ANNOTATED = 25, 4, 8
+
+
+def plot_durations(
+    idata: xr.DataTree, longest: int | None = None, *, ax: Any = None, **options: Any
+) -> np.ndarray:
+    """Draw each state's stay lengths: the model's, those in the data, and a plain HMM's.
+
+    Parameters
+    ----------
+    idata : DataTree
+    longest : int, optional
+        The last length to show. By default each panel ends where its state's stays do.
+    ax : sequence of Axes, optional
+        One for each state.
+    **options
+        Passed to `stay_distributions`, such as `prob`, `max_draws` and `model`.
+
+    Returns
+    -------
+    ndarray of Axes
+
+    Examples
+    --------
+    >>> plot_durations(idata, model=model)  # doctest: +SKIP
+    """
+    result = stay_distributions(idata, longest, **options)
+    n_states = result.sizes["state"]
+    require_panels(ax, n_states)
+    rows = -(-n_states // MOST_COLUMNS)
+    columns = -(-n_states // rows)
+    axes = panels(ax, (rows, columns), (1 + 3.3 * columns, 0.4 + 2.7 * rows))
+    for spare in axes[n_states:]:
+        spare.remove()
+    for state, (panel, color) in enumerate(zip(axes, state_colors(n_states), strict=False)):
+        own = result.isel(state=state)
+        panel.set(title=f"state {own['state'].item()}", xlabel="stay (steps)")
+        if not own["probability"].any():
+            message = "no stay of these lengths ends"
+            panel.text(0.5, 0.5, message, ha="center", transform=panel.transAxes)
+            continue
+        if longest is None and own["observed"].notnull().all():
+            end = 1.3 * (1 + int((own["observed"].cumsum() < 0.995).sum())) + 2
+            own = own.sel(length=slice(1, end))
+        _draw_stays(panel, own, color, options.get("prob", 0.9))
+    axes[0].set_ylabel("probability")
+    if drawn := [panel for panel in axes[:n_states] if panel.lines]:
+        drawn[-1].legend(frameon=False, fontsize="small")
+    return axes[:n_states]
+
+
+def plot_transitions(idata: xr.DataTree, *, ax: Axes | None = None, **options: Any) -> Axes:
+    """Draw where each state leads, as a matrix of means with their intervals.
+
+    Parameters
+    ----------
+    idata : DataTree
+    ax : Axes, optional
+    **options
+        Passed to `transition_probabilities`, such as `group`, `age`, `prob` and `model`.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> plot_transitions(idata, model=model)  # doctest: +SKIP
+    """
+    result = transition_probabilities(idata, **options)
+    mean, lower, upper = (result[name].to_numpy() for name in ("probability", "lower", "upper"))
+    n_states, names = len(mean), [str(name) for name in result["state"].to_numpy()]
+    side = min(2.2 + 0.85 * n_states, 9)
+    (panel,) = panels(ax, (1, 1), (side + 0.8, side))
+    image = panel.imshow(np.ma.masked_equal(mean, 0), cmap="Greys", vmin=-0.08, vmax=1.25)
+    for (i, j), value in np.ndenumerate(mean):
+        if value > 0 and n_states <= MOST_ANNOTATED:
+            band = f"\n{lower[i, j]:.2f}–{upper[i, j]:.2f}" if upper[i, j] > lower[i, j] else ""
+            color = "white" if value > 0.65 else INK
+            panel.text(j, i, f"{value:.2f}{band}", ha="center", va="center", color=color, size=9)
+    if n_states > MOST_ANNOTATED:
+        panel.figure.colorbar(image, ax=panel, boundaries=np.linspace(0, 1, 101), shrink=0.7)
+    places, colors, thickness = np.arange(n_states), state_colors(n_states), 0.04 * n_states
+    panel.barh(places, thickness, 1, left=-0.5 - thickness, color=colors)
+    panel.bar(places, thickness, 1, bottom=n_states - 0.5, color=colors)
+    panel.set(xlim=(-0.5 - thickness, n_states - 0.5), ylim=(n_states - 0.5 + thickness, -0.5))
+    panel.set_xticks(places, names)
+    panel.set_yticks(places, names)
+    panel.set(xlabel="to", ylabel="from")
+    return panel
+
+
+def _draw_stays(panel: Axes, own: xr.Dataset, color: np.ndarray, prob: float) -> None:
+    lengths = own["length"].to_numpy()
+    starts = np.arange(0, len(lengths), -(-len(lengths) // MOST_BARS))
+    widths = np.diff(starts, append=len(lengths))
+    heights = np.add.reduceat(own["observed"].to_numpy(), starts) / widths
+    panel.bar(
+        starts + 0.5, heights, widths, align="edge", color="#CCCCCC", label="stays in the data"
+    )
+    label = f"{prob:.0%} interval"
+    panel.fill_between(
+        lengths, own["lower"], own["upper"], color=color, alpha=0.3, lw=0, label=label
+    )
+    panel.plot(lengths, own["probability"], color=color, linewidth=2, label="model")
+    panel.plot(lengths, own["geometric"], "--", color=INK, linewidth=1, label="plain HMM")
+    panel.set_xlim(0.5, lengths[-1] + 0.5)
+    panel.xaxis.set_major_locator(MaxNLocator("auto", integer=True))

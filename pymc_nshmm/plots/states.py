@@ -1,0 +1,117 @@
+"""The series, shaded by state."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_nshmm.checks import check_shape, floats
+from pymc_nshmm.plots.canvas import (
+    TimeAxis,
+    choose_channels,
+    label_values,
+    panels,
+    require_panels,
+    state_colors,
+    state_legend,
+    steps_of,
+)
+from pymc_nshmm.posterior.fit import Fit, MaxDraws, check_choice
+from pymc_nshmm.posterior.outcomes import readings
+from pymc_nshmm.posterior.states import PASSES, fewest_errors, mean_probabilities
+
+MOST_CHANNELS, MOST_NAMED_SEQUENCES = 4, 20
+
+# The eye cannot tell more draws apart, and a long series should appear in seconds.
+DRAWS, STEP_BUDGET = 400, 4_000_000
+
+
+def plot_states(
+    idata: xr.DataTree,
+    kind: str = "smoothed",
+    *,
+    channels: Any = None,
+    sequence: Any = None,
+    series: Any = None,
+    ax: Any = None,
+    max_draws: MaxDraws = None,
+    progressbar: bool = True,
+    model: pm.Model | None = None,
+) -> np.ndarray:
+    """Draw the readings, shaded by the most likely state, over a ribbon of state probabilities.
+
+    Parameters
+    ----------
+    idata : DataTree
+    kind : {"smoothed", "filtered", "predicted"}
+    channels : name or list of names, optional
+        By default the first four.
+    sequence : hashable, optional
+        The id of one sequence. By default all are drawn end to end.
+    series : (T,) array, optional
+        Drawn in place of the readings.
+    ax : sequence of Axes, optional
+        One for each channel, and one for the ribbon.
+    max_draws : int or "all", optional
+        By default 400, and fewer beyond 10,000 steps.
+    progressbar, model
+        As in `state_probabilities`.
+
+    Returns
+    -------
+    ndarray of Axes
+
+    Examples
+    --------
+    >>> plot_states(idata, model=model)[0].figure.savefig("states.png")  # doctest: +SKIP
+    """
+    check_choice("kind", kind, list(PASSES))
+    fit = Fit(idata, model, max_draws, progressbar)
+    if max_draws is None:
+        fit.thin(int(np.clip(STEP_BUDGET // fit.n_steps, 1, DRAWS)))
+    steps = steps_of(fit, sequence)
+    if series is None:
+        available = readings(fit)
+    else:
+        values = floats("series", series)
+        check_shape("series", values.shape, (fit.n_steps,))
+        available = {getattr(series, "name", None) or "series": values}
+    names = choose_channels(available, channels, MOST_CHANNELS)
+    require_panels(ax, len(names) + 1)
+    probabilities = mean_probabilities(fit, kind)
+    path = fewest_errors(fit, probabilities) if kind == "smoothed" else probabilities.argmax(1)
+
+    heights = [2.0] * len(names) + [0.8]
+    axes = panels(
+        ax, (len(heights), 1), (11, sum(heights) + 0.8), sharex=True, height_ratios=heights
+    )
+    time = TimeAxis(fit.timeline.index[steps])
+    edges, shares = time.binned(path[steps, None] == np.arange(fit.n_states))
+    shades = state_colors(fit.n_states)[shares.argmax(axis=1)][None] * [1, 1, 1, 0.35]
+    for panel, name in zip(axes, names, strict=False):
+        values = available[name][steps]
+        time.draw_series(panel, values, dots=len(np.unique(values[:10_000])) <= 12)
+        label_values(panel, fit, name)
+        limits = panel.get_ylim()
+        panel.pcolormesh(edges, limits, shades, zorder=0, rasterized=True)
+        panel.set_ylim(limits)
+    time.draw_ribbon(axes[-1], probabilities[steps])
+    time.finish(axes[-1])
+    state_legend(axes[0], fit.states)
+    if sequence is not None:
+        axes[0].set_title(f"sequence {sequence}")
+    elif 1 < len(fit.lengths) <= MOST_NAMED_SEQUENCES:
+        _mark_sequences(axes, fit, time)
+    return axes
+
+
+def _mark_sequences(axes: np.ndarray, fit: Fit, time: TimeAxis) -> None:
+    borders = time.edges[np.append(0, np.cumsum(fit.lengths))]
+    for panel in axes:
+        for border in borders[1:-1]:
+            panel.axvline(border, color="black", linewidth=1.2)
+    assert fit.timeline.ids is not None
+    top = axes[0].secondary_xaxis("top")
+    top.set_xticks((borders[1:] + borders[:-1]) / 2, map(str, fit.timeline.ids))
+    top.tick_params(length=0)

@@ -1,0 +1,69 @@
+"""Where each sequence stands at its last reading: the state, and how old its stay is."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_nshmm.chain import Chain
+from pymc_nshmm.kernels.forward import Messages, ending_mass, list_stays, new_stays
+from pymc_nshmm.kernels.jit import kernel
+from pymc_nshmm.kernels.parameters import Parameters, group_at
+from pymc_nshmm.kernels.tables import Tables, build_tables
+from pymc_nshmm.kernels.wide import HUGE, to_log
+
+
+class Present(NamedTuple):
+    """The K stays that may be running, sequence by sequence."""
+
+    bounds: np.ndarray  # (S + 1,), where each sequence's stays begin
+    states: np.ndarray
+    ages: np.ndarray  # steps seen so far; always 1 in a state without memory
+    groups: np.ndarray  # whose durations the stay follows
+    unseen_start: np.ndarray  # whether it is an ongoing first stay
+    log_masses: np.ndarray  # posterior, up to a constant per sequence
+
+
+def present(chain: Chain, log_emissions: np.ndarray) -> Present:
+    return _list_present(*chain._forward(*chain._read(log_emissions, None), False))
+
+
+def tables_to(p: Parameters, width: int) -> Tables:
+    """Duration tables that reach this age or the cap, however short the sequences are."""
+    return build_tables(p._replace(bounds=np.array([0, width])), width)
+
+
+def logs_of(wide: np.ndarray) -> np.ndarray:
+    """The logarithms of an array of wide numbers, none above `HUGE`."""
+    with np.errstate(divide="ignore"):
+        return np.where(wide < 0, wide, np.log(np.clip(wide, 0, HUGE)))
+
+
+@kernel
+def _list_present(tables: Tables, m: Messages) -> Present:
+    n_sequences, n_states = tables.bounds.size - 1, m.entry.shape[1]
+    room = n_sequences * n_states
+    for s in range(0 if tables.markov else n_sequences):
+        for i in range(n_states):
+            room += tables.bounds[s + 1] - m.oldest[tables.bounds[s + 1] - 1, i]
+    bounds, log_masses = np.zeros(n_sequences + 1, np.int64), np.empty(room)
+    states, ages = np.empty(room, np.int64), np.empty(room, np.int64)
+    groups, unseen = np.empty(room, np.int64), np.empty(room, np.bool_)
+    stays, k = new_stays(tables), 0
+    for s in range(n_sequences):
+        start, last = tables.bounds[s], tables.bounds[s + 1] - 1
+        for i in range(n_states):
+            count = 1
+            if tables.markov:
+                stays.masses[0], stays.ages[0] = ending_mass(tables, m, last, i), 1
+            else:
+                cut_off = np.bool_(True)
+                count = list_stays(tables, m, start, last, i, cut_off, m.emissions[last, i], stays)
+            for j in range(count):
+                if stays.masses[j] != 0:
+                    begin = last + 1 - stays.ages[j]
+                    states[k], ages[k], log_masses[k] = i, stays.ages[j], to_log(stays.masses[j])
+                    groups[k] = group_at(tables.stays, tables.group, begin)
+                    unseen[k] = tables.ongoing and begin == start
+                    k += 1
+        bounds[s + 1] = k
+    return Present(bounds, states[:k], ages[:k], groups[:k], unseen[:k], log_masses[:k])

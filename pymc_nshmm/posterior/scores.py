@@ -1,0 +1,121 @@
+"""How well a model predicts its readings, with the path summed out."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_nshmm.build.timeline import storable
+from pymc_nshmm.posterior.fit import Fit, MaxDraws, check_choice
+from pymc_nshmm.posterior.outcomes import whole_name
+
+
+def compute_log_likelihood(
+    idata: xr.DataTree,
+    kind: Literal["others", "past", "sequence"] = "others",
+    *,
+    max_draws: MaxDraws = None,
+    progressbar: bool = True,
+    model: pm.Model | None = None,
+) -> xr.DataTree:
+    """Add the group "log_likelihood", which ``az.loo`` and ``az.compare`` read.
+
+    All readings of a step, and its known state, count as one. Steps with neither are left out.
+
+    Parameters
+    ----------
+    idata : DataTree
+        Changed in place. An earlier group of that name is replaced.
+    kind : {"others", "past", "sequence"}
+        "others" is each step given all other steps: how well is a gap filled? It barely sees
+        durations. "past" is each step given those before it: how well is the next step foreseen?
+        It sees durations, and ``az.loo`` removes the step's own term from the posterior.
+        "sequence" is each whole sequence: how well is a new one predicted?
+    max_draws, progressbar, model
+        As in `state_probabilities`. The result holds draws times steps.
+
+    Returns
+    -------
+    DataTree
+        `idata`.
+
+    Examples
+    --------
+    >>> az.loo(compute_log_likelihood(idata, "past", model=model))  # doctest: +SKIP
+    """
+    check_choice("kind", kind, ["others", "past", "sequence"])
+    fit = Fit(idata, model, max_draws, progressbar)
+    ids, index = fit.timeline.ids, fit.timeline.index
+    if kind == "sequence" and len(fit.lengths) == 1:
+        raise ValueError('kind="sequence" needs several sequences to leave one out. Use "past".')
+    scores = np.empty((fit.size, len(fit.lengths) if kind == "sequence" else fit.n_steps))
+    informed = np.zeros(fit.n_steps, bool)
+    for row, drawn in zip(scores, _scores(fit, kind, informed), strict=True):
+        row[:] = drawn
+    if kind == "sequence":
+        dim, labels = "sequence", storable(ids)
+    else:
+        stamps = storable(index) if index.is_unique else np.arange(fit.n_steps)
+        dim, labels = "time", stamps[informed]
+        scores = scores if informed.all() else scores[:, informed]
+    names = {whole_name(variable, fit.model) for variable in fit.reading.dependents}
+    coords = {name: fit.posterior[name].to_numpy() for name in ("chain", "draw")} | {dim: labels}
+    array = xr.DataArray(scores.reshape(*fit.shape, -1), coords, list(coords))
+    name = names.pop() if len(names) == 1 else "readings"
+    idata["log_likelihood"] = xr.Dataset({name: array}, attrs={"kind": kind})
+    return idata
+
+
+def one_step_scores(
+    idata: xr.DataTree,
+    *,
+    max_draws: MaxDraws = None,
+    progressbar: bool = True,
+    model: pm.Model | None = None,
+) -> xr.DataArray:
+    """The log predictive density of each step given those before it, averaged over draws.
+
+    On steps that the trace was not fitted to, this is a held-out score that needs no correction.
+    On fitted steps it favours the larger model: use `compute_log_likelihood` for those.
+
+    Parameters
+    ----------
+    idata : DataTree
+    max_draws, progressbar, model
+        As in `state_probabilities`.
+
+    Returns
+    -------
+    DataArray
+        (time,) nats; NaN at a step with no reading.
+
+    Examples
+    --------
+    >>> one_step_scores(idata, model=with_data(model, next_week)).sum()  # doctest: +SKIP
+    """
+    fit = Fit(idata, model, max_draws, progressbar)
+    total, informed = np.full(fit.n_steps, -np.inf), np.zeros(fit.n_steps, bool)
+    for scores in _scores(fit, "past", informed):
+        np.logaddexp(total, scores, out=total)
+    return fit.over_time(np.where(informed, total - np.log(fit.size), np.nan), "score")
+
+
+def _scores(fit: Fit, kind: str, informed: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield each draw's scores, and mark in `informed` the steps that hold data."""
+    if latent := [v.name for v in fit.reading.dependents if v in fit.model.free_RVs]:
+        raise ValueError(
+            f"The latent variables {latent} lie between the path and the readings, so summing out "
+            "the path does not give the readings' density. Integrate them out in the likelihood, "
+            "or score given them with pm.compute_log_likelihood."
+        )
+    if fit.known_states.size:
+        informed |= fit.known_states >= 0
+    for _, chain, table in fit.draws("Scoring"):
+        if not informed.all():
+            informed |= table.any(axis=1)
+        if kind == "sequence":
+            yield chain.sequence_log_likelihoods(table)
+        else:
+            yield chain.step_log_likelihoods(table, given="past" if kind == "past" else "others")

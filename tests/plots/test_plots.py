@@ -1,0 +1,94 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from matplotlib import pyplot
+from matplotlib.collections import QuadMesh
+from matplotlib.dates import date2num
+
+import pymc_nshmm as ns
+from tests.posterior.tiny import prior_trace, trace
+
+PATH = np.repeat([0, 1, 0, 1], [5, 3, 8, 4])
+DAYS = pd.date_range("2024-01-01", periods=20)
+
+
+def fitted(path=PATH, time=DAYS):
+    with pm.Model(coords={"time": time, "state": ["rest", "run"]}) as model:
+        z = ns.SemiMarkovChain("z", [0.5, 0.5], 1 - np.eye(2), pm.Poisson.dist([6, 3]), dims="time")
+        pm.Normal("y", pm.Normal("mu", dims="state")[z], 0.1, observed=3.0 * path, dims="time")
+    return {"idata": trace(mu=[[0.0, 3]] * 4), "model": model}
+
+
+def render(axes):
+    np.ravel(axes)[0].figure.savefig(io.BytesIO(), dpi=30)
+    return axes
+
+
+def shading(ax):
+    (mesh,) = [c for c in ax.collections if isinstance(c, QuadMesh)]
+    return mesh.get_array()[0, :, :3]
+
+
+def test_states_are_shaded_in_their_colours_at_their_dates():
+    series, ribbon = render(ns.plot_states(**fitted()))
+    np.testing.assert_allclose(shading(series), ns.state_colors(2)[PATH, :3])
+    np.testing.assert_allclose(series.lines[-1].get_xydata().T, [date2num(DAYS), 3 * PATH])
+    np.testing.assert_allclose(
+        [c.get_facecolor()[0] for c in ribbon.collections], ns.state_colors(2)
+    )
+    assert [text.get_text() for text in series.get_legend().texts] == ["rest", "run"]
+
+
+def test_a_long_series_is_binned_and_keeps_its_spike():
+    spike = np.where(np.arange(20_000) == 777, 99, 0)
+    series, _ = ns.plot_states(series=spike, **fitted(np.tile(PATH, 1000), range(20_000)))
+    assert len(shading(series)) == 2000 and series.get_ylim()[1] > 99
+
+
+def test_durations_transitions_and_residuals():
+    options = fitted()
+    expected = ns.stay_distributions(longest=9, **options)["probability"]
+    for state, ax in enumerate(render(ns.plot_durations(longest=9, **options))):
+        np.testing.assert_allclose(ax.lines[0].get_ydata(), expected[state])
+        np.testing.assert_allclose(ax.lines[0].get_color(), ns.state_colors(2)[state])
+    matrix = render(ns.plot_transitions(**options))
+    assert [(t.get_position(), t.get_text()) for t in matrix.texts] == [
+        ((1, 0), "1.00"),
+        ((0, 1), "1.00"),
+    ]
+    quantiles = render(ns.plot_residuals(**options))[1]
+    np.testing.assert_allclose(
+        quantiles.lines[0].get_ydata(), np.sort(ns.pseudo_residuals(**options))
+    )
+
+
+def test_the_fan_follows_the_last_reading():
+    options = fitted()
+    fan, _ = render(ns.plot_forecast(steps=6, **options))
+    (median,) = [line for line in fan.lines if line.get_label() == "median"]
+    assert median.get_xdata()[0] == date2num(DAYS[-1]) + 0.5
+    draws = ns.forecast(steps=6, **options)["y"][0]
+    np.testing.assert_allclose(median.get_ydata()[:6], np.quantile(draws, 0.5, 0, method="lower"))
+
+
+def test_sequences_labels_and_bad_choices():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": ["a"] * 12 + ["b"] * 8, "speed": rng.normal(size=20)})
+    frame["pose"] = rng.choice(["lying", "upright"], 20)
+    model = ns.build_model(frame, 2, sequence="id")
+    options = {"idata": prior_trace(model), "model": model}
+    _, pose, _ = render(ns.plot_states(**options))
+    assert [label.get_text() for label in pose.get_yticklabels()] == ["lying", "upright"]
+    assert len(shading(ns.plot_states(sequence="b", channels="speed", **options)[0])) == 8
+    fan, _ = render(ns.plot_forecast(steps=3, sequence="b", channel="pose", samples=9, **options))
+    assert fan.get_title() == "sequence b"
+    for wrong, message in [
+        ({"sequence": "c"}, "ids"),
+        ({"channels": "height"}, "no channels"),
+        ({"ax": pyplot.gca()}, "needs 3 axes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ns.plot_states(**options | wrong)
