@@ -1,0 +1,26 @@
+"""Start a worker with the right Python and threads, and read its answer."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.peers import PEERS, ROOT, VERSIONS, interpreter
+
+
+def call(side, function, *arguments, cores=1, **environment):
+    """Run `benchmarks.sides.<side>.<function>`, which is in a peer's environment if so named."""
+    peer = side.removeprefix("with_").replace("_", "-")
+    python = interpreter(peer) if peer in VERSIONS else sys.executable
+    threads = ("OMP", "OPENBLAS", "MKL", "NUMBA")
+    settings = os.environ | {f"{library}_NUM_THREADS": "1" for library in threads}
+    settings |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(PEERS / "bytecode")}
+    settings |= {"JAX_ENABLE_X64": "1", "JAX_PLATFORMS": "cpu", "MPLBACKEND": "Agg"}
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "result.json")
+        job = [side, function, json.dumps(arguments), str(cores), output]
+        command = [python, "-m", "benchmarks.worker", *job]
+        subprocess.run(command, cwd=ROOT, env=settings | environment, check=True)
+        return json.loads(output.read_text())

@@ -1,0 +1,1 @@
+"""What each library is asked to do, a module per environment."""
