@@ -127,6 +127,8 @@ class SemiMarkovGibbs(BlockedStep):
         check_storage(reading, sizes, arguments_of("sample"))
         self.owned = [v for v in model.free_RVs if v in wanted or v in reading.missing]
         self.others = [v for v in model.free_RVs if v not in self.owned]
+        # Their bounds, and so their transformed values, may move with the path.
+        self._latent = [v for v in self.others if v in reading.dependents]
         self.vars = [model.rvs_to_values[v] for v in self.owned]
         self.var_names = tuple(v.name for v in self.vars)
         self.sampler = Sampler(plan)
@@ -205,8 +207,8 @@ class SemiMarkovGibbs(BlockedStep):
             missing.redraw(sampler.values, self.rng)
         for name, key, forward, transform in self._writers:
             point[key] = forward(transform, sampler.values[name])
-        if self.imputers or everything or rates["swap"]:
-            changed = self.others if everything or rates["swap"] else []
+        changed = self.others if everything or rates["swap"] else self._latent
+        if self.imputers or changed:
             point |= transformed.to_point(changed + sampler.reading.missing, sampler.values)
         self._written = [point[name].tobytes() for name in self.var_names]
 
