@@ -84,7 +84,8 @@ class Rows:
         """Insist that every entry is positive, or a probability, whatever the draw."""
         transforms: list[Any] = [logodds, simplex] + [log] * (not probabilities)
         ops = (ps.Sigmoid, Softmax) + (ps.Exp, ps.Softplus) * (not probabilities)
-        for root, power, *_ in pool.sources:
+        inside: bool | np.bool_
+        for root, *_ in pool.sources:
             if not value_parents([root]):
                 (value,) = evaluate([root], self.example)
                 if pool.matrices:

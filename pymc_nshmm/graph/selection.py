@@ -111,6 +111,8 @@ class Pool:
     def __init__(self, free: Sequence[Variable], example: Values, matrices: bool = False) -> None:
         self.free, self.example, self.matrices = free, example, matrices
         self.sources: list[Source] = []
+        self._computed: dict[Variable, np.ndarray] = {}
+        self._computed_at: list[bytes] | None = None
 
     @property
     def size(self) -> int:
@@ -162,16 +164,22 @@ class Pool:
                 yield source if source.root is variable else None
 
     @cached_property
-    def _roots(self) -> Callable[[Values], list[np.ndarray]]:
-        roots = [source.root for source in self.sources]
-        if all(root in self.free for root in roots):
-            names = [root.name for root in roots]
-            return lambda values: [values[name] for name in names]
-        return compile_values(roots, self.free, jit=False)
+    def _formulas(self) -> tuple[list[Variable], list[str], Callable[[Values], list[np.ndarray]]]:
+        roots = [source.root for source in self.sources if source.root not in self.free]
+        parents = [parent.name for parent in value_parents(roots)]
+        return roots, parents, compile_values(roots, self.free, jit=False)
 
     def __call__(self, values: Values) -> np.ndarray:
+        # Formulas are interpreted, and mostly of variables that stand still for many sweeps.
+        roots, parents, function = self._formulas
+        key = [values[name].tobytes() for name in parents]
+        if key != self._computed_at:
+            self._computed = dict(zip(roots, map(np.array, function(values)), strict=True))
+            self._computed_at = key
         parts = []
-        for root, source in zip(self._roots(values), self.sources, strict=True):
+        for source in self.sources:
+            root = self._computed.get(source.root)
+            root = values[source.root.name] if root is None else root
             if source.power != 1:
                 root = np.linalg.inv(root) if self.matrices else root.astype(float) ** source.power
             parts.append(root.ravel())

@@ -43,7 +43,7 @@ class ChainSite:
             self.closed.add("duration")
 
     def read(self, values: Values) -> None:
-        for array, (role, pool) in zip(self.p, self.pools.items(), strict=False):
+        for array, (role, pool) in zip(self.p[:3], self.pools.items(), strict=True):
             pool(values).take(self.index[role], out=array, mode="clip")
 
     def check(self) -> None:

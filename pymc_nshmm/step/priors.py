@@ -105,13 +105,13 @@ class Prior(NamedTuple):
     draws: dict[tuple[str, float], Any]  # by the role that the variable, to this power, plays
 
 
-_FOR_GAMMA = {
+_FOR_GAMMA: dict[tuple[str, float], Any] = {
     ("rate", 1): _draw_rate,
     ("variance", -1): _draw_precision,
-    ("duration", 1): None,  # see `durations.py`
+    ("duration", 1): None,  # see `kernels/duration_moves.py`
     ("duration", -1): None,
 }
-_FOR_DIRICHLET = dict.fromkeys(
+_FOR_DIRICHLET: dict[tuple[str, float], Any] = dict.fromkeys(
     [("simplex", 1), ("initial", 1), ("weights", 1), ("table", 1)], _draw_dirichlet
 )
 

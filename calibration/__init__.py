@@ -1,0 +1,1 @@
+"""Evidence that the sampler is exact: simulation-based calibration, and planted faults."""

@@ -1,0 +1,168 @@
+"""Realistic faults, each a replacement in one file, with the test that must catch it."""
+
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    name: str
+    file: str  # under pymc_nshmm/
+    right: str
+    wrong: str
+    test: str  # under tests/step/
+
+    @property
+    def interpreted(self) -> bool:
+        """An edited kernel would recompile them all. Only the forward pass needs numba."""
+        return self.file.startswith("kernels/") and "-path]" not in self.test
+
+
+MOVE = "test_moves.py::test_a_move_leaves_the_posterior_invariant"
+DURATION = "test_conjugate.py::test_duration_parameters"
+CHAIN = "test_conjugate.py::test_probabilities_of_the_chain"
+READING = "test_conjugate.py::test_parameters_of_the_readings"
+JOINT = "test_joint_distribution.py::test_sweeps_keep_the_joint_distribution"
+PLAN = "test_plan.py::test_claims_table_density_and_means"
+
+FAULTS = [
+    Fault(
+        "The paper's segment update: a stay may merge with its neighbour",
+        "kernels/local_moves.py",
+        """            if low > start:
+                masses[path[low - 1]] = 0.0
+            if high < stop:
+                masses[path[high]] = 0.0
+""",
+        "",
+        f"{MOVE}[plain-segment]",
+    ),
+    Fault(
+        "The paper's Gamma draw of a duration rate, never rejected",
+        "kernels/duration_moves.py",
+        "if math.log(next_uniform(stream)) < proposed - density + back:",
+        "if True:",
+        f"{DURATION}[rate_near_one]",
+    ),
+    Fault(
+        "The last stay is counted as complete",
+        "kernels/counts.py",
+        "stays[g, state, SURVIVAL + unseen, length - 1] += 1",
+        "stays[g, state, PMF + unseen, length - 1] += 1",
+        f"{DURATION}[single_stay]",
+    ),
+    Fault(
+        "Survival is off by one age: P(stay > d) for P(stay >= d)",
+        "kernels/durations.py",
+        """        survival = plus(survival, masses[d])
+        table[SURVIVAL, d] = survival
+""",
+        """        table[SURVIVAL, d] = survival
+        survival = plus(survival, masses[d])
+""",
+        f"{DURATION}[single_capped_stay]",
+    ),
+    Fault(
+        "Backward sampling reads the exit weights of one age too many",
+        "kernels/sample_path.py",
+        "stays.ages[k], state, following)",
+        "stays.ages[k] + 1, state, following)",
+        f"{MOVE}[by_age-path]",
+    ),
+    Fault(
+        "Truncated durations are not renormalised",
+        "kernels/durations.py",
+        "normaliser = over(1.0, survival)",
+        "normaliser = 1.0",
+        f"{DURATION}[rate_near_the_cap]",
+    ),
+    Fault(
+        "An ongoing first stay is not divided by the mean stay",
+        "kernels/counts.py",
+        "stays[g, state, RESIDUAL, 0] -= unseen",
+        "pass",
+        f"{DURATION}[ongoing]",
+    ),
+    Fault(
+        "The slice step lacks the Jacobian of the logarithm",
+        "kernels/duration_moves.py",
+        "density = entry.shape * log_value",
+        "density = (entry.shape - 1) * log_value",
+        f"{DURATION}[gamma_rate]",
+    ),
+    Fault(
+        "A table of durations ignores the stays that are cut off",
+        "kernels/duration_moves.py",
+        "range(int(stays[g, i, SURVIVAL, d]))",
+        "range(0)",
+        f"{CHAIN}[table]",
+    ),
+    Fault(
+        "The site update forgets the stay that follows",
+        "kernels/local_moves.py",
+        "if after >= 0:",
+        "if False:",
+        f"{MOVE}[plain-site]",
+    ),
+    Fault(
+        "Transitions are counted from column to row",
+        "step/chain_site.py",
+        "else self.counts.weights",
+        "else self.counts.weights.mT",
+        f"{JOINT}[gaussian]",
+    ),
+    Fault(
+        "A Gamma prior's scale is taken for its rate",
+        "step/priors.py",
+        "lambda shape, scale: [shape, 1 / scale]",
+        "lambda shape, scale: [shape, scale]",
+        f"{JOINT}[paper]",
+    ),
+    Fault(
+        "A variance gains one degree of freedom too many per reading",
+        "step/priors.py",
+        "prior[0] + number / 2",
+        "prior[0] + number",
+        f"{READING}[variance]",
+    ),
+    Fault(
+        "Bartlett's factor has equal degrees of freedom",
+        "step/priors.py",
+        "- np.arange(p)",
+        "- np.zeros(p)",
+        "test_conjugate.py::test_matrices[covariance]",
+    ),
+    Fault(
+        "A missing channel is filled with its mean when a covariance is drawn",
+        "graph/gaussian.py",
+        "complete_residuals(errors[rows], absent, covariance, random.rng)",
+        "np.where(absent, 0, errors[rows])",
+        "test_conjugate.py::test_matrices[missing_channels]",
+    ),
+    Fault(
+        "Regression noise uses the transposed Cholesky factor",
+        "step/means.py",
+        "np.linalg.cholesky(precision)",
+        "np.linalg.cholesky(precision).mT",
+        f"{PLAN}[lag]",
+    ),
+    Fault(
+        "A Potential does not stop a conjugate update",
+        "step/conjugate.py",
+        "model.basic_RVs + model.potentials",
+        "model.basic_RVs",
+        f"{PLAN}[in_a_potential]",
+    ),
+    Fault(
+        "The path is drawn from the emissions of the first sweep",
+        "step/gibbs.py",
+        "if self.updates or sweep == 0:",
+        "if self._draw == sweep == 0:",
+        f"{JOINT}[counts]",
+    ),
+    Fault(
+        "A swap of states ignores the priors",
+        "step/sampler.py",
+        "self.log_path_and_readings() + self.log_prior()[0]",
+        "self.log_path_and_readings()",
+        "test_moves.py::test_swaps_leave_unequal_priors_invariant",
+    ),
+]

@@ -1,0 +1,55 @@
+"""One model's simulated truths, and the quantities that are compared with their posteriors."""
+
+import numpy as np
+import pymc as pm
+
+from calibration.models import Design
+from pymc_nshmm.graph.evaluate import Values, compile_values
+from pymc_nshmm.graph.reading import read_model
+
+REVEALED = slice(4, None, 9)  # the steps at which a model with `known_states` is told the truth
+PATH_NAMES = ["stays", "longest stay", "first stay", "last stay", "commonest state's share"]
+
+
+def _describe_path(path: np.ndarray) -> list[float]:
+    edges = np.flatnonzero(np.diff(path, prepend=-1, append=-1))
+    runs = np.diff(edges)
+    return [len(runs), runs.max(), runs[0], runs[-1], np.bincount(path).max() / len(path)]
+
+
+class Study:
+    def __init__(self, design: Design) -> None:
+        with pm.Model() as self.model:
+            parameters = design.write(design.copies)
+        self.copies, self.reading = design.copies, read_model(self.model)
+        self.names = [*parameters, "log-likelihood", "log-likelihood given path", *PATH_NAMES]
+        self._parameters = compile_values(list(parameters.values()), self.model.free_RVs, jit=False)
+
+    def simulate(self, number: int, seed: int) -> list[Values]:
+        """Draws of every variable from the prior. Call it before any `observe`."""
+        variables = self.model.basic_RVs
+        draws = pm.draw(variables, max(number, 2), random_seed=seed, mode="FAST_COMPILE")
+        return [
+            {v.name: np.array(draw[k]) for v, draw in zip(variables, draws, strict=True)}
+            for k in range(number)
+        ]
+
+    def observe(self, truth: Values) -> None:
+        data = {f"{v.name}_data": truth[v.name] for v in self.model.observed_RVs}
+        if "known" in self.model.named_vars:
+            data["known"] = np.full(len(truth["z"]), -1)
+            data["known"][REVEALED] = truth["z"][REVEALED]
+        pm.set_data(data, model=self.model)
+
+    def quantities(self, values: Values) -> np.ndarray:
+        """(copies, len(names)), on the data last observed."""
+        table, path = self.reading.log_emissions(values), values["z"]
+        marginal = self.reading.chain(values).step_log_likelihoods(table)
+        by_step = [marginal, table[np.arange(len(path)), path]]
+        return np.column_stack(
+            [
+                *self._parameters(values),
+                *(scores.reshape(self.copies, -1).sum(axis=1) for scores in by_step),
+                [_describe_path(part) for part in path.reshape(self.copies, -1)],
+            ]
+        )
