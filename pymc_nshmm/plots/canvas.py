@@ -15,7 +15,7 @@ from pymc_nshmm.posterior.fit import Fit
 
 # Okabe and Ito's palette, then five of Paul Tol's: both are made for colour-blind readers.
 PALETTE = [
-    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442"),
+    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#F0E442", "#56B4E9"),
     *("#332288", "#882255", "#999933", "#44AA99", "#888888"),
 ]
 INK = "#222222"

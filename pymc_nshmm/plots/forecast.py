@@ -19,7 +19,7 @@ from pymc_nshmm.plots.canvas import (
     steps_of,
 )
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
-from pymc_nshmm.posterior.forecast import forecast
+from pymc_nshmm.posterior.forecast import forecast, forecast_name
 from pymc_nshmm.posterior.future import Future
 from pymc_nshmm.posterior.outcomes import outcomes_of, readings
 from pymc_nshmm.posterior.states import mean_probabilities
@@ -117,15 +117,15 @@ def plot_forecast(
 
 
 def _future_channels(fit: Fit, result: xr.Dataset) -> dict[Any, np.ndarray]:
-    """The forecast by the channels of `readings`, each (chain, draw, step)."""
+    """The forecast by the channels of `readings`, each flattened from (chain, draw, step)."""
+
+    def flat(name: Any) -> np.ndarray:
+        return result[forecast_name(name, fit)].to_numpy().ravel()
+
     if fit.built is not None:
-        return {
-            column.name: column.encode(pd.Series(result[column.name].to_numpy().ravel()))
-            for column in fit.built.recipe.channels
-        }
+        return {c.name: c.encode(pd.Series(flat(c.name))) for c in fit.built.recipe.channels}
     channels: dict[Any, np.ndarray] = {}
     for outcome in outcomes_of(fit):
-        draws = result[outcome.name].to_numpy()
-        columns = draws.reshape(-1, len(outcome.channel_names)).T
+        columns = flat(outcome.name).reshape(-1, len(outcome.channel_names)).T
         channels |= dict(zip(outcome.channel_names, columns, strict=True))
     return channels

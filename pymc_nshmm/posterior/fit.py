@@ -27,6 +27,8 @@ type MaxDraws = int | Literal["all"] | None
 
 # By default a tool uses as many draws as keep draws times steps within this, but at least 40.
 STEP_BUDGET, FEWEST_DRAWS = 10_000_000, 40
+# Beyond this many steps it also uses at most a tenth, so as to cost less than sampling did.
+LONG_SERIES = 10_000
 SECONDS_BEFORE_BAR = 1.0
 
 
@@ -64,13 +66,11 @@ class Fit:
 
         involved = [reading.path, *reading.dependents]
         self._needed = set(involved).union(*(parents(v, self.model) for v in involved))
+        total = self.whole.sizes["chain"] * self.whole.sizes["draw"]
         if max_draws is None:
-            max_draws = max(STEP_BUDGET // self.n_steps, FEWEST_DRAWS)
-        self.thin(
-            self.whole.sizes["chain"] * self.whole.sizes["draw"]
-            if max_draws == "all"
-            else max_draws
-        )
+            affordable = total // 10 if self.n_steps > LONG_SERIES else total
+            max_draws = max(min(STEP_BUDGET // self.n_steps, affordable), FEWEST_DRAWS)
+        self.thin(total if max_draws == "all" else max_draws)
         self._warn_of_strangers()
 
     def thin(self, max_draws: Any) -> None:

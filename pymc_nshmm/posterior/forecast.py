@@ -60,7 +60,8 @@ def forecast(
     Dataset
         The path and each observed variable or column as (chain, draw, sequence, step, ...), and
         the exact "probability" (sequence, step, state). A lone sequence has no such dim. The
-        coordinate "time" continues the index if that is regular.
+        coordinate "time" continues the index if that is regular. A reading whose name is one of
+        these gets the suffix "_reading".
 
     Examples
     --------
@@ -82,12 +83,9 @@ def forecast(
             readings.add(draw.values, paths[-1])
 
     states = np.concatenate(paths)
-    drawn: Drawn = {fit.path_name: (states, {})} | (readings.draw(states, rng) if readings else {})
-    if "probability" in drawn or {*drawn} & {*LEADING, "state", "time"}:
-        raise ValueError(
-            f"The forecast cannot hold the variables {list(drawn)} beside its own 'probability', "
-            f"'state', 'time' and {LEADING}. Rename the one that clashes."
-        )
+    drawn: Drawn = {fit.path_name: (states, {})}
+    if readings is not None:
+        drawn |= {forecast_name(name, fit): x for name, x in readings.draw(states, rng).items()}
     result = xr.Dataset(coords={"step": 1 + np.arange(steps), "state": fit.states})
     for name, (array, dims) in drawn.items():
         by_chain = array.reshape(fit.shape[0], -1, *array.shape[1:])
@@ -165,6 +163,12 @@ def remaining_time(
         )
     steps[endless] = np.inf
     return _by_sequence(fit, xr.DataArray(steps, dims=LEADING[:3], name="remaining_time"))
+
+
+def forecast_name(name: Hashable, fit: Fit) -> Hashable:
+    """What a forecast calls a reading; "z" and "step" are common names for columns."""
+    taken = (fit.path_name, *LEADING, "state", "time", "probability")
+    return f"{name}_reading" if name in taken else name
 
 
 type Drawn = dict[Hashable, tuple[np.ndarray, dict[str, pd.Index]]]

@@ -36,8 +36,8 @@ def state_probabilities(
     kind : {"smoothed", "filtered", "predicted"}
         Given all readings, those up to and including the step, or those before it.
     max_draws : int or "all", optional
-        Draws to use, evenly spaced within every chain. By default all while draws times steps is
-        at most ten million, and never fewer than 40.
+        Draws to use, evenly spaced within every chain. By default as many as keep draws times
+        steps within ten million; at most a tenth beyond 10,000 steps; and never fewer than 40.
     progressbar : bool
         Show a bar once the work has taken a second.
     model : Model, optional

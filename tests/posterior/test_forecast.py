@@ -6,7 +6,7 @@ from scipy import stats
 
 import pymc_nshmm as ns
 from tests.oracle import assert_frequencies
-from tests.posterior.tiny import FEW_MIXES, MEANS, tiny, trace
+from tests.posterior.tiny import FEW_MIXES, MEANS, prior_trace, tiny, trace
 
 SWAP, GROUPS, SAMPLES = [[0, 1], [1, 0]], [1, 0], 20_000
 
@@ -149,6 +149,14 @@ def test_built_autoregression_feeds_on_itself():
     assert result["time"].to_index()[0] == index[-1] + pd.Timedelta("1h")
     with pytest.raises(ValueError, match="covariates"):
         ns.forecast(idata, 3, model=model)
+
+
+def test_columns_may_share_the_forecasts_own_names():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)), columns=["x", "z", "step"])
+    model = ns.build_model(frame, 2)
+    result = ns.forecast(prior_trace(model), 2, samples=6, model=model)
+    assert set(result.data_vars) == {"z", "x", "z_reading", "step_reading", "probability"}
+    assert result["z"].isin([0, 1]).all()
 
 
 def test_intervals_cover_on_simulated_data():

@@ -1,6 +1,7 @@
 """The tools on real posteriors."""
 
 import tracemalloc
+from itertools import permutations
 from pathlib import Path
 from time import process_time
 
@@ -55,6 +56,34 @@ def test_geometric_stays_do_not(seed):
     path = ns.Chain.markov(np.ones(3) / 3, 0.02 + 0.94 * np.eye(3)).simulate(800, rng)
     gain, error = gain_from_durations(rng.normal(2.0 * path), 3)
     assert gain < 2 * error
+
+
+@pytest.mark.parametrize(("experiment", "most_wrong"), [(1, 3), (2, 26)])
+def test_decoding_the_papers_experiments(experiment, most_wrong):
+    own, last, other = [(0.9, 0.05, 0.01), (0.6, 0.4 / 6, 0.4 / 6)][experiment - 1]
+    emissions = np.where(np.eye(3, 7), own, [other] * 6 + [last])
+    wrong = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        path = CHAIN.simulate(500, rng)
+        with pm.Model() as model:
+            initial, weights = (
+                pm.Dirichlet("pi", np.ones(3)),
+                ns.TransitionWeights("W", 1 - np.eye(3)),
+            )
+            durations = pm.Poisson.dist(pm.Gamma("eps", 2, 0.1, shape=3))
+            z = ns.SemiMarkovChain("z", initial, weights, durations, max_duration=100, shape=500)
+            y = rng.multinomial(1, emissions[path]).argmax(axis=1)
+            pm.Categorical("y", pm.Dirichlet("B", np.ones((3, 7)))[z], observed=y)
+            idata = sample(model, 200)
+            decoded = [
+                ns.most_likely_path(idata, m).values for m in ("marginal", "best_draw", "viterbi")
+            ]
+        wrong.append(
+            [min((np.take(o, d) != path).sum() for o in permutations(range(3))) for d in decoded]
+        )
+    print("median wrong: marginal, best draw, Viterbi", np.median(wrong, axis=0))
+    assert np.median(wrong, axis=0)[0] <= most_wrong
 
 
 def test_no_tool_outlasts_sampling_or_holds_every_draw():

@@ -124,11 +124,13 @@ def test_thinning_is_even_over_every_chain():
     used = [v["mu"][0] for v in Fit(idata, dated_model(), 4, False).values("")]
     assert used == [25, 75, 125, 175]
     assert Fit(idata, dated_model(), None, False).size == 200
-    assert Fit(idata, dated_model(80_000), None, False).size == 124
+    assert Fit(idata, dated_model(20_000), None, False).size == 40
+    many = trace(mu=np.zeros((4000, 2)))
+    assert Fit(many, dated_model(5000), None, False).size == 2000
 
 
 def test_chains_with_other_labels_warn():
-    idata = az.from_dict({"posterior": {"mu": np.array([[[-3.0, 3]], [[3, -3]]])}})
+    idata = az.from_dict({"posterior": {"mu": np.array([[[-3.0, 3]] * 2, [[3, -3]] * 2])}})
     with pytest.warns(UserWarning, match="relabel"):
         ns.state_probabilities(idata, model=dated_model())
 
