@@ -54,6 +54,6 @@ def interpreter(peer):
             build_pyhsmm(python)
         else:
             subprocess.run([sys.executable, "-m", "venv", home], check=True)
-            pip(python, f"{peer}=={VERSIONS[peer]}")
+            pip(python, f"{peer}=={VERSIONS[peer]}", "scipy")  # dynamax omits to declare it
         finished.touch()
     return python

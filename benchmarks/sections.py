@@ -67,7 +67,7 @@ def plain(quick):
 
 def durations(quick):
     goals = {"likelihood": ("hmmlearn", 1), "smoother": ("dynamax", 2), "gradient": ("dynamax", 2)}
-    for name, ours in call("ours", "passes", EXPLICIT, True).items():
+    for name, ours in call("ours", "passes", EXPLICIT[1:3] if quick else EXPLICIT, True).items():
         same_numbers(name, ours["gradient"]["result"][:1], ours["likelihood"]["result"])
         for operation, (peer, limit) in goals.items():
             theirs = f"{peer}, plain HMM", _peer_passes()[peer][name][operation]["seconds"]
@@ -75,7 +75,7 @@ def durations(quick):
 
 
 def marginalize(quick):
-    for name in ("T=500", "T=10,000"):
+    for name in ["T=500"] if quick else ["T=500", "T=10,000"]:
         ours, peer = (call(side, "gradient", name) for side in ("ours", "with_pymc_extras"))
         same_numbers(name, ours["result"], peer["result"])
         work = f"{name}: logp and gradient"
