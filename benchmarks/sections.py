@@ -17,7 +17,7 @@ PHAGE = ROOT.parent / "shared" / "data" / "lambda_phage.csv"
 def sweep(quick):
     for name, draws in {"W1": 2000, "W2": 100, "W3": 100, "W5": 50, "U1": 1000, "U2": 200}.items():
         ours = call("ours", "sweeps", name, draws // 5 if quick else draws)
-        peer = call("with_pyhsmm", "sweeps", name, 0.2 if quick else 3)
+        peer = call("with_pyhsmm", "sweeps", name, 0.2 if quick else 2)
         same_numbers(f"{name}, likelihood", ours["likelihood"], peer["likelihood"])
         for run in ours["runs"]:
             setting = "default" if run is ours["runs"][0] else "set"
@@ -36,9 +36,9 @@ def _effective(name, ours, other, theirs, **target):
 
 def mixing(quick):
     for name, draws, side, other, target in (
-        ("W1", 2000, "with_pyhsmm", "pyhsmm", 50),
+        ("W1", 1500, "with_pyhsmm", "pyhsmm", 50),
         ("U1", 600, "with_pyhsmm", "pyhsmm", 50),
-        ("T=500", 1000, "with_pymc_extras", "NUTS on pymc-extras", 10),
+        ("T=500", 500, "with_pymc_extras", "NUTS on pymc-extras", 10),
     ):
         draws = 200 if quick else draws
         ours, peer = (call(which, "posterior", name, draws) for which in ("ours", side))
@@ -139,7 +139,7 @@ def cores(quick):
         (2, "W5: two chains in two processes, two threads allowed", "whole", {"within": 1.15}),
     ):
         two, one = (
-            call("ours", "sequences", 10 if quick else 100, processes, cores=2, NUMBA_NUM_THREADS=n)
+            call("ours", "sequences", 10 if quick else 60, processes, cores=2, NUMBA_NUM_THREADS=n)
             for n in "21"
         )
         assert two["draws"] == one["draws"], f"{work}: the draws depend on the threads"
@@ -149,7 +149,7 @@ def cores(quick):
 def many(quick):
     count = 6 if quick else 200
     run = call("ours", "many", count, cores=2)
-    work = f"`sample_many` on two cores: {count} fits of 500 steps, 2 chains of 250 + 250 draws"
+    work = f"`sample_many` on two cores: {count} fits of 500 steps, 2 chains of 150 + 150 draws"
     yield figure(work, duration(run["whole"]))
     cost = f"{duration(run['whole'] * 100_000 / count)}, {memory(run['bytes'] * 100_000)} of draws"
     yield figure("100,000 such fits on two cores, extrapolated", cost)

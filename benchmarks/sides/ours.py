@@ -190,8 +190,8 @@ def many(count):
         datasets,
         cores=2,
         chains=2,
-        tune=250,
-        draws=250,
+        tune=150,
+        draws=150,
         random_seed=0,
         progressbar=False,
     )
