@@ -1,3 +1,5 @@
+"""Bayesian hidden semi-Markov models in PyMC."""
+
 from pymc_nshmm.build import build_model, with_data
 from pymc_nshmm.chain import Chain
 from pymc_nshmm.distributions import InverseWishart, MarkovChain, SemiMarkovChain, TransitionWeights
@@ -17,3 +19,36 @@ from pymc_nshmm.posterior.states import most_likely_path, sample_states, state_p
 from pymc_nshmm.posterior.stays import check_stays, stay_distributions, stays
 from pymc_nshmm.posterior.transitions import transition_probabilities
 from pymc_nshmm.step import SemiMarkovGibbs
+
+__all__ = [
+    "Chain",
+    "InverseWishart",
+    "LiveFilter",
+    "MarkovChain",
+    "SemiMarkovChain",
+    "SemiMarkovGibbs",
+    "TransitionWeights",
+    "build_model",
+    "check_stays",
+    "compute_log_likelihood",
+    "forecast",
+    "marginalize",
+    "most_likely_path",
+    "one_step_scores",
+    "plot_durations",
+    "plot_forecast",
+    "plot_residuals",
+    "plot_states",
+    "plot_transitions",
+    "pseudo_residuals",
+    "relabel",
+    "remaining_time",
+    "sample_many",
+    "sample_states",
+    "state_colors",
+    "state_probabilities",
+    "stay_distributions",
+    "stays",
+    "transition_probabilities",
+    "with_data",
+]

@@ -164,11 +164,17 @@ class Chain:
             raise_unless_done(status, table, self.known_states)
         return max((tables for _, tables in results), key=lambda t: t.stays.shape[3]), m
 
+    def messages(
+        self, log_emissions: ArrayLike, lengths: ArrayLike | None = None, predict: bool = False
+    ) -> tuple[Tables, Messages]:
+        """The forward pass in the kernels' own form, for tools that carry on from it."""
+        return self._forward(*self._read(log_emissions, lengths), predict)
+
     def sequence_log_likelihoods(
         self, log_emissions: ArrayLike, lengths: ArrayLike | None = None
     ) -> np.ndarray:
         """The log-likelihood of each sequence, (S,)."""
-        return self._forward(*self._read(log_emissions, lengths), False)[1].log_likelihoods
+        return self.messages(log_emissions, lengths)[1].log_likelihoods
 
     def log_likelihood(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> float:
         """The log density of the readings with the path summed out; -inf if they are impossible."""
@@ -179,13 +185,13 @@ class Chain:
 
     def predict(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
         """(T, N) probabilities of each step's state, given the readings before it."""
-        m = self._forward(*self._read(log_emissions, lengths), True)[1]
+        m = self.messages(log_emissions, lengths, predict=True)[1]
         normalise(m.predicted, m.emissions, False)
         return m.predicted
 
     def filter(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
         """(T, N) probabilities of each step's state, given the readings up to and including it."""
-        m = self._forward(*self._read(log_emissions, lengths), True)[1]
+        m = self.messages(log_emissions, lengths, predict=True)[1]
         normalise(m.predicted, m.emissions, True)
         return m.predicted
 

@@ -15,7 +15,8 @@ from pymc_nshmm.distributions import MarkovChain, SemiMarkovChain, TransitionWei
 
 
 def _length(parameter: Callable, name: str, typical: float) -> Any:
-    return parameter(name, pm.Gamma, alpha=1.0, beta=1 / typical)
+    # The density vanishes at 0: a state that always lasts one step only mops up the shape of noise.
+    return parameter(name, pm.Gamma, alpha=3.0, beta=3 / typical)
 
 
 # Each takes a function that declares one parameter per state, and the prior's mean stay.

@@ -8,7 +8,7 @@ import pymc as pm
 from scipy.sparse import coo_array
 from scipy.special import gammaln
 
-from pymc_nshmm.graph.evaluate import Values
+from pymc_nshmm.graph.evaluate import Values, evaluate
 from pymc_nshmm.graph.rows import Rows
 from pymc_nshmm.graph.selection import Pool, Unrecognised
 from pymc_nshmm.kernels.emissions import add_counted, tally_counted
@@ -25,8 +25,13 @@ class Counted(NamedTuple):
 
 def _categorical(rows: Rows) -> Counted:
     symbols = rows.readings[:, 0].astype(np.int64)
-    if symbols.min() < 0:
-        raise Unrecognised
+    (width,) = evaluate([rows.parameters[0].shape[-1]], rows.example)
+    if (outside := np.flatnonzero((symbols < 0) | (symbols >= width))).size:
+        raise ValueError(
+            f"'{rows.name}' holds the symbol {symbols[outside[0]]} at step "
+            f"{rows.steps[outside[0]]}, but its probabilities cover only 0 to {width - 1}. Number "
+            "the symbols from 0, give each a column, and mark a missing one with a masked array."
+        )
     one_hot = coo_array((np.ones(len(symbols)), (np.arange(len(symbols)), symbols)))
     return Counted("simplex", 0, one_hot, 0.0)
 

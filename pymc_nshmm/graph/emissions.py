@@ -1,5 +1,7 @@
 """The (T, N) table of log emissions, from the log density of any likelihood."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
@@ -45,6 +47,11 @@ class Emissions:
         subject = f"The density of '{name}'"
         whole = PathGraph([log_density], path, n_steps, subject)
         summands = _summands(whole.outputs[0], whole)
+        if log_density.type.ndim and all(log_density.type.broadcastable):
+            # A lone reading stays whole if it can, so that its constants count at its own step.
+            with suppress(ValueError):
+                StepLabels(whole, whole.outputs).prove(values)
+                summands = [whole.outputs[0]]
         self._graph = PathGraph([*summands, *whole.conditions], path, n_steps, subject)
         self._n_summands = len(summands)
         self._labels = StepLabels(self._graph, self._graph.outputs)

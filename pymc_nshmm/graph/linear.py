@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.math import Dot, Sum
 
-from pymc_nshmm.graph.evaluate import compile_values, is_model_variable, substitute
+from pymc_nshmm.graph.evaluate import Values, compile_values, is_model_variable, substitute
 from pymc_nshmm.graph.rows import Kinds, Rows
 from pymc_nshmm.graph.selection import Pool, Unrecognised, moved_inputs, scalar_op, value_parents
 
@@ -60,17 +60,43 @@ def regression(rows: Rows, pool: Pool) -> tuple[np.ndarray, Kinds]:
         raise Unrecognised
     stand_ins = {source.root: source.root.type(name=f"root {source.start}") for source in sources}
     mean = substitute([mean], stand_ins, keep=rows.model.free_RVs)[0]
-    function = compile_values([mean], [*stand_ins.values(), *rows.model.free_RVs], jit=False)
+    weights = mean.type(name="weights of the mean")
+    pulls = (
+        pt.grad(
+            None,
+            list(stand_ins.values()),
+            known_grads={mean: weights},
+            disconnected_inputs="ignore",
+        )
+        if sources
+        else []
+    )
+    inputs = [weights, *stand_ins.values(), *rows.model.free_RVs]
+    forward, backward = (compile_values(graph, inputs, jit=False) for graph in ([mean], pulls))
+    n_channels = rows.readings.shape[1]
 
-    def respond(state: int, low: int, high: int) -> np.ndarray:
-        entries = np.zeros(size)
-        # Unequal weights keep the responses of a range from cancelling.
-        entries[low:high] = PROBE * np.sqrt(np.arange(1, high - low + 1) ** 1.01)
-        probes = {stand_ins[s.root].name: entries[s.span].reshape(s.shape) for s in sources}
-        response = function(rows.in_state(state) | probes)[0]
-        return np.broadcast_to(
-            response, (*rows.batch, *rows.readings.shape[1:][: rows.op.ndim_supp])
-        ).reshape(rows.readings.shape)
+    def at(state: int, entries: list[int]) -> Values:
+        probe = np.zeros(size)
+        probe[entries] = PROBE
+        return rows.in_state(state) | {
+            stand_ins[s.root].name: probe[s.span].reshape(s.shape) for s in sources
+        }
+
+    def respond(state: int, entries: list[int]) -> np.ndarray:
+        shape = (*rows.batch, n_channels) if rows.op.ndim_supp else rows.batch
+        return np.broadcast_to(forward(at(state, entries))[0], shape).reshape(-1, n_channels)
+
+    # Random, so that the rows' pulls on an entry cannot cancel.
+    noise = 1 + np.random.default_rng(0).random(forward(at(0, []))[0].shape)
+    own_channels = rows.op.ndim_supp > 0 and noise.shape[-1:] == (n_channels,)
+
+    def reach(state: int) -> np.ndarray:
+        """(entries, C): which channels each entry moves."""
+        found = []
+        for mask in np.eye(n_channels) if own_channels else [1.0]:
+            gradients = backward(at(state, []) | {weights.name: noise * mask})
+            found.append(np.concatenate([[], *gradients], axis=None) != 0)
+        return np.broadcast_to(np.column_stack(found), (size, n_channels))
 
     features: list[np.ndarray] = []
     copies: dict[bytes, list[int]] = {}
@@ -90,15 +116,20 @@ def regression(rows: Rows, pool: Pool) -> tuple[np.ndarray, Kinds]:
 
     n_states = path.owner.op.n_states
     for state in range(n_states):
-        offset, ranges = respond(state, 0, 0), [(0, size)] * (size > 0)
+        offset, channels = respond(state, []), reach(state)
         place(state, offset, constants.start + 1)
-        while ranges:
-            low, high = ranges.pop()
-            response = respond(state, low, high) - offset
-            if high - low == 1:
-                place(state, response / PROBE, low)
-            elif response.any():
-                ranges += [(low, (low + high) // 2), ((low + high) // 2, high)]
+        waiting = np.flatnonzero(channels.any(axis=1)).tolist()
+        while waiting:
+            # Entries that move different channels can share a probe.
+            taken, together = np.zeros(n_channels, bool), []
+            for entry in waiting:
+                if not (taken & channels[entry]).any():
+                    taken |= channels[entry]
+                    together.append(entry)
+            response = (respond(state, together) - offset) / PROBE
+            for entry in together:
+                place(state, response * channels[entry], entry)
+                waiting.remove(entry)
 
     features = features or [np.zeros(len(rows.readings))]
     index = np.full((1, n_states, len(features), rows.readings.shape[1]), constants.start)

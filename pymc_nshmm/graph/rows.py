@@ -30,7 +30,7 @@ class Rows:
     def __init__(
         self, variable: Variable, model: pm.Model, path: Variable, example: Values
     ) -> None:
-        self.model, self.path, self.example = model, path, example
+        self.name, self.model, self.path, self.example = variable.name, model, path, example
         (data,) = evaluate([model.rvs_to_values[variable]], {})
         node, absent = variable.owner, np.zeros(data.shape, bool)
         if isinstance(node.op, PartialObservedRV):

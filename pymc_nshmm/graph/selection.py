@@ -1,5 +1,6 @@
 """Tensors that only pick and rearrange the entries of others, such as ``sqrt(variance)[z]``."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -99,7 +100,7 @@ class Source(NamedTuple):
 
     @property
     def span(self) -> slice:
-        return slice(self.start, self.start + int(np.prod(self.shape)))
+        return slice(self.start, self.start + math.prod(self.shape))
 
 
 class Pool:

@@ -24,7 +24,7 @@ class Present(NamedTuple):
 
 
 def present(chain: Chain, log_emissions: np.ndarray) -> Present:
-    return _list_present(*chain._forward(*chain._read(log_emissions, None), False))
+    return _list_present(*chain.messages(log_emissions))
 
 
 def tables_to(p: Parameters, width: int) -> Tables:

@@ -183,7 +183,7 @@ def fewest_errors(fit: Fit, probabilities: np.ndarray) -> np.ndarray:
 
 def _best_draw(fit: Fit, rng: np.random.Generator) -> np.ndarray:
     stored = fit.stored_paths
-    density = getattr(getattr(fit.idata, "sample_stats", None), "lp", None)
+    density = getattr(getattr(fit.idata, "sample_stats", None), "log_joint", None)
     # The sampler's density does not count paths that `sample_states` added.
     sampled = stored is not None and "data_key" not in stored.attrs
     if stored is not None and sampled and density is not None and density.shape == stored.shape[:2]:

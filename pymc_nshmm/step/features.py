@@ -1,20 +1,16 @@
-"""The readings as a numeric matrix over time, and rough labellings of it to start from."""
-
-import warnings
+"""The readings as a numeric matrix over time, whatever their likelihood."""
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 from pytensor.graph.basic import Variable
-from scipy.cluster.vq import kmeans2, vq
-from scipy.ndimage import uniform_filter1d
 
 from pymc_nshmm.graph.counted import CountedLikelihood
 from pymc_nshmm.graph.evaluate import Values, evaluate
 from pymc_nshmm.graph.locality import element_steps
 from pymc_nshmm.graph.reading import Reading
 
-MOST_COLUMNS, MOST_CLUSTERED = 40, 3000
+MOST_COLUMNS = 40
 
 
 def _rows(variable: Variable, reading: Reading, example: Values) -> tuple[np.ndarray, np.ndarray]:
@@ -51,29 +47,3 @@ def features(reading: Reading, example: Values) -> np.ndarray:
     table = pd.DataFrame(np.hstack([*columns, np.zeros((n_steps, 1))]))
     table = table.loc[:, table.std() > 0].iloc[:, :MOST_COLUMNS]
     return ((table - table.mean()) / table.std()).fillna(0).to_numpy(np.float32)
-
-
-def cluster(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """K-means, fitted to a sample."""
-    sample = points[rng.permutation(len(points))[:MOST_CLUSTERED]]
-    sample = sample + 1e-3 * rng.standard_normal(sample.shape, np.float32)  # breaks ties
-    if len(sample) < count or points.shape[1] == 0:
-        return rng.integers(count, size=len(points))
-    with warnings.catch_warnings(action="ignore"):  # an empty cluster is still a fair start
-        centres = kmeans2(sample, count, iter=6, minit="++", rng=rng, check_finite=False)[0]
-    return vq(points, centres, check_finite=False)[0]
-
-
-def windows(points: np.ndarray, width: int, spread: bool) -> np.ndarray:
-    """Local means; with `spread`, also how large and how rough the readings are."""
-    means = uniform_filter1d(points, width, axis=0)
-    if not spread:
-        return means
-    sizes = np.abs(np.hstack([points, np.diff(points, axis=0, prepend=points[:1])]))
-    both = np.hstack([means, np.log(uniform_filter1d(sizes, width, axis=0) + 0.05)])
-    return both / (both.std(axis=0) + 1e-6)
-
-
-def random_stays(n_steps: int, n_states: int, mean: float, rng: np.random.Generator) -> np.ndarray:
-    switches = (rng.random(n_steps) < 1 / mean) * rng.integers(1, max(n_states, 2), n_steps)
-    return (rng.integers(n_states) + switches.cumsum()) % n_states

@@ -1,11 +1,11 @@
 """Find a good mode to start in. Nothing here need be exact: it only picks the first draw.
 
-Rough labellings of several kinds are each improved under a sticky HMM, the best are run under
-the model itself, and the winner tries merging two states to split another.
+Rough labellings of several kinds are each improved under a sticky HMM, and then under the model
+itself. The best then tries merging two states to split another, until that stops paying.
 """
 
-from collections.abc import Collection, Iterator
-from itertools import combinations
+from collections.abc import Callable, Collection
+from itertools import combinations, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,15 +18,12 @@ from pymc_nshmm.graph.symmetry import swap_order
 from pymc_nshmm.kernels.counts import score_counts
 from pymc_nshmm.kernels.variates import next_seed
 from pymc_nshmm.passes import draw_path
-from pymc_nshmm.step.features import cluster, features, random_stays, windows
+from pymc_nshmm.step.features import features
+from pymc_nshmm.step.labellings import first_labellings, name_clusters, rearrangements
 from pymc_nshmm.step.optimiser import Optimiser
 from pymc_nshmm.step.sampler import Sampler
 
-# Window widths to cluster, with or without their spread; a negative width is a mean random stay.
-STARTS = [
-    (9, False), (1, False), (5, True), (-20, False), (21, True), (3, False),
-    (27, False), (-60, False), (11, True), (81, False), (1, False), (-8, False),
-]  # fmt: skip
+FULL_EFFORT_STEPS = 20_000  # longer series make their modes plain, and their sweeps dear
 
 
 class Found(NamedTuple):
@@ -34,25 +31,20 @@ class Found(NamedTuple):
     values: Values
 
 
-def agreement(wanted: np.ndarray, present: np.ndarray, n_states: int) -> np.ndarray:
-    """How many steps have each wanted label (rows) and each present one (columns)."""
-    pairs = wanted.astype(np.int64) * n_states + present
-    return np.bincount(pairs, minlength=n_states**2).reshape(n_states, n_states)
-
-
 class Search:
     def __init__(self, sampler: Sampler) -> None:
         self.sampler, plan, reading = sampler, sampler.plan, sampler.reading
         self.n_steps, self.n_states = plan.likelihood.shape
         self.features = features(reading, plan.example)
-        # Long series make modes plain, and sweeps dear.
-        self.effort = float(np.clip(2e5 / (self.n_steps * 3), 0.34, 1))
-        inputs = [
-            v.owner.inputs if v in reading.model.rvs_to_values else [v] for v in reading.dependents
-        ]
-        read = value_parents(part for parts in inputs for part in parts)
+        read = value_parents(
+            part
+            for v in reading.dependents
+            for part in (v.owner.inputs if v in reading.model.rvs_to_values else [v])
+        )
         self.for_readings = self._optimiser(read, reading.dependents)
         self.for_chain = self._optimiser(plan.chain_parents - read, [reading.path])
+        dearness = 10 if self.for_readings else 1
+        self.effort = float(np.clip(FULL_EFFORT_STEPS / self.n_steps / dearness, 1 / 3, 1))
 
     def _optimiser(self, parents: set[Variable], children: list[Variable]) -> list[Any]:
         plan, reading = self.sampler.plan, self.sampler.reading
@@ -70,160 +62,99 @@ class Search:
         """Search from `start`, leaving the variables in `held` as they are."""
         sampler, plan = self.sampler, self.sampler.plan
         updates = plan.updates([v for v in plan.conjugate_variables if v not in held])
-        on_chain = [u for u in updates if u.variables[0] in plan.chain_parents]
-        self.fit_readings = [u for u in updates if u not in on_chain] + self.for_readings
-        self.fit_chain = on_chain + self.for_chain
+        self.on_chain = [u for u in updates if u.variables[0] in plan.chain_parents]
+        self.on_readings = [u for u in updates if u not in self.on_chain]
         self.start, self.held = start, {v.name: start[v.name] for v in held}
         sampler.load(start)
         sampler.read()
-        self.start_table, self.start_weights = (
-            sampler.table.copy(),
-            sampler.chain.p.weights.mean((0, 1)),
-        )
+        self.initial = sampler.chain.p.initial.mean(axis=0)
+        self.moves = sampler.chain.p.weights.mean(axis=(0, 1)) * (1 - np.eye(self.n_states))
+        self.moves /= np.maximum(self.moves.sum(axis=1, keepdims=True), 1e-300)
+        self.start_table = None if sampler.symmetry.complete and not held else sampler.table.copy()
 
-        starts = STARTS[: round(len(STARTS) * self.effort)]
-        rough = [
-            self._attempt(self._improve_roughly, self._labelling(*kind), max(abs(kind[0]), 10))
-            for kind in starts
+        labellings = first_labellings(self.features, self.n_states, sampler.random.rng)
+        found = [
+            self._attempt(self._from_labels, labels, mean_stay, 5)
+            for labels, mean_stay in islice(labellings, round(16 * self.effort))
         ]
-        rough.sort(key=lambda found: -found.score)
-        # A sticky HMM cannot rank modes that differ in their durations, so keep several.
-        keep = rough[: max(2, round(4 * self.effort))]
-        best = max(
-            (self._attempt(self._settle, found.values) for found in keep), key=lambda f: f.score
-        )
-        best = self._split_and_merge(best)
+        leaders = sorted(found, key=lambda each: -each.score)[: round(4 * self.effort)]
+        found = [self._attempt(self._sweep, each.values, 10) for each in leaders]
+        best = self._split_and_merge(max(found, key=lambda each: each.score))
         sampler.load(best.values)
         sampler.read()
         if best.score == -np.inf:
             sampler.draw_path()  # says at which step the data are impossible
         elif not held and not sampler.symmetry.complete:
-            pairs = list(combinations(range(self.n_states), 2))
-            while any([sampler.swap(swap_order(self.n_states, *pair), 0.0) for pair in pairs]):
+            orders = [
+                swap_order(self.n_states, *ij) for ij in combinations(range(self.n_states), 2)
+            ]
+            while any(sampler.swap(order, threshold=1e-6) for order in orders):
                 pass
         return sampler.snapshot()
 
-    def _attempt(self, stage: Any, *arguments: Any) -> Found:
+    def _attempt(self, stage: Callable[..., Found], *arguments: Any) -> Found:
         try:
             found = stage(*arguments)
-        except (ValueError, np.linalg.LinAlgError):
+        except ValueError:
             return Found(-np.inf, self.start)  # a poor labelling can fit parameters that fail
         return found if np.isfinite(found.score) else Found(-np.inf, self.start)
-
-    def _labelling(self, width: int, spread: bool) -> np.ndarray:
-        rng = self.sampler.random.rng
-        if width < 0:
-            return random_stays(
-                self.n_steps, self.n_states, min(-width, self.n_steps / self.n_states), rng
-            )
-        return cluster(windows(self.features, width, spread), self.n_states, rng)
 
     def _fit(self, updates: list[Any]) -> None:
         self.sampler.update(updates)
         self.sampler.values |= self.held
 
-    def _name_clusters(self, labels: np.ndarray) -> np.ndarray:
-        """Number the clusters to suit what tells the model's states apart, if anything does."""
-        if self.sampler.symmetry.complete:
-            return labels
-        n, table = self.n_states, self.start_table
-        with np.errstate(invalid="ignore"):
-            regret = np.nan_to_num(table - table.max(axis=1, keepdims=True)).clip(-20)
-        fit = np.array([np.bincount(labels, regret[:, state], n) for state in range(n)])
-        switches = agreement(labels[:-1], labels[1:], n) * (1 - np.eye(n))
-        log_weights = np.log(self.start_weights + 1e-3)
+    def _from_labels(self, labels: np.ndarray, mean_stay: float, rounds: int) -> Found:
+        sampler, known = self.sampler, self.sampler.chain.known_states
+        if self.start_table is not None:
+            labels = name_clusters(labels, self.start_table, self.moves, sampler.random.rng)
+        labels = np.where(known >= 0, known, labels) if known.size else labels
+        sampler.load(self.start | {sampler.reading.path.name: labels.astype(sampler.path.dtype)})
 
-        def merit(order: np.ndarray) -> float:
-            return fit[range(n), order].sum() + (switches[np.ix_(order, order)] * log_weights).sum()
-
-        order = self.sampler.random.rng.permutation(n)
-        while True:
-            best = max(
-                (order[swap_order(n, i, j)] for i in range(n) for j in range(i + 1)), key=merit
-            )
-            if merit(best) <= merit(order) + 1e-9:
-                return np.argsort(order)[labels]
-            order = best
-
-    def _improve_roughly(self, labels: np.ndarray, mean_stay: float, rounds: int = 5) -> Found:
-        sampler, n = self.sampler, self.n_states
-        sampler.load(
-            self.start
-            | {sampler.reading.path.name: self._name_clusters(labels).astype(sampler.path.dtype)}
-        )
-        transitions = np.eye(n) * (1 - 1 / mean_stay) + 1 / mean_stay / n
-        p = Chain.markov(np.full(n, 1 / n), transitions).parameters(
-            self.n_steps, np.diff(sampler.chain.p.bounds)
-        )
-        known = sampler.chain.known_states
-        if known.size:
-            sampler.path[known >= 0] = known[known >= 0]
-        self._fit([update for update in self.fit_readings if not isinstance(update, Optimiser)])
-        messages = sampler.messages
+        # Fixed, long stays let the states settle on regimes before they can chase noise.
+        leaving = self.moves / mean_stay
+        sticky = Chain.markov(self.initial, leaving + np.diag(1 - leaving.sum(axis=1)))
+        p = sticky.parameters(self.n_steps, np.diff(sampler.chain.p.bounds))
+        self._fit(self.on_readings)
         for _ in range(rounds):
-            self._fit(self.fit_readings)
+            self._fit(self.for_readings + self.on_readings)
             sampler.read()
-            draw_path(
-                p, sampler.table, known, messages, next_seed(sampler.random.stream), sampler.path
-            )
-            counts = agreement(sampler.path[:-1], sampler.path[1:], n) + 3 * n * transitions
-            p.weights[0, 0] = counts / counts.sum(axis=1, keepdims=True)
-        return Found(messages.log_likelihoods.sum(), sampler.snapshot())
+            seed = next_seed(sampler.random.stream)
+            draw_path(p, sampler.table, known, sampler.messages, seed, sampler.path)
 
-    def _settle(self, values: Values, rounds: int = 10) -> Found:
-        """Fit the model to a labelling that it may not allow, then sweep."""
-        sampler = self.sampler
-        labels = self._name_clusters(values[sampler.reading.path.name]).astype(sampler.path.dtype)
-        sampler.load(values | {sampler.reading.path.name: labels})
-        self._fit(self.fit_readings)
+        sampler.chain.count(sampler.path)
         if not np.isfinite(score_counts(sampler.chain.p, sampler.chain.counts)):
-            sampler.table[:] = np.where(labels[:, None] == np.arange(self.n_states), 0.0, -5.0)
+            # Take the nearest path that the model allows.
+            sampler.table[:] = -5.0 * (sampler.path[:, None] != np.arange(self.n_states))
             sampler.draw_path()
-        for _ in range(3):
-            self._fit([update for update in self.fit_chain if not isinstance(update, Optimiser)])
-        scores = []
+        for _ in range(2):
+            self._fit(self.on_chain)
+        return self._sweep(sampler.values, rounds + 1)
+
+    def _sweep(self, values: Values, rounds: int) -> Found:
+        sampler, scores = self.sampler, []
+        sampler.load(values)
         for _ in range(rounds):
-            self._fit(self.fit_chain + self.fit_readings)
+            self._fit(self.on_chain + self.for_chain + self.for_readings + self.on_readings)
             sampler.read()
             scores.append(sampler.draw_path() + sum(sampler.log_prior()))
         return Found(float(np.mean(scores[rounds // 2 :])), sampler.snapshot())
 
-    def _rearrangements(self, found: Found) -> Iterator[np.ndarray]:
-        """Labellings with one state's steps given to the others, and its label to half of one."""
-        sampler, n, rng = self.sampler, self.n_states, self.sampler.random.rng
-        sampler.load(found.values)
-        sampler.read()
-        path, table = sampler.path.copy(), np.nan_to_num(sampler.table).clip(-1e9)
-        fit = np.array([np.bincount(path, table[:, state], n) for state in range(n)]).T
-        loss = np.diag(fit)[:, None] - fit + np.diag(np.full(n, np.inf))
-        splits = []
-        for state in range(n):
-            steps = np.flatnonzero(path == state)
-            if len(steps) > 3:
-                points = windows(self.features[steps], int(rng.choice([3, 9])), rng.random() < 0.3)
-                half = cluster(points, 2, rng) == 1
-                # A state that holds two has long runs in each half.
-                runs = np.count_nonzero(half[1:] != half[:-1]) + 1
-                gain = (
-                    min(half.sum(), (~half).sum()) / runs * self.features[steps].var(axis=0).sum()
-                )
-                splits.append((-gain, state, steps[half]))
-        splits.sort(key=lambda split: split[0])
-        spares = np.argsort(loss.min(axis=1))
-        ranks = sorted(np.ndindex(min(n, 3), len(splits)), key=lambda rank: 2 * rank[0] + rank[1])
-        for spare, (_, state, steps) in ((spares[i], splits[j]) for i, j in ranks):
-            if state != spare:
-                labels = np.where(path == spare, loss[spare].argmin(), path)
-                labels[steps] = spare
-                yield labels
-
     def _split_and_merge(self, best: Found) -> Found:
-        patience = max(1, round(min(self.n_states, 8) * self.effort))
-        for _ in range(2 * self.n_states if self.n_states > 2 and best.score > -np.inf else 0):
-            for _, labels in zip(range(patience), self._rearrangements(best), strict=False):
-                rough = self._attempt(self._improve_roughly, labels, 10, 2)
-                found = self._attempt(self._settle, rough.values, 6)
-                if found.score > best.score + 3:
+        sampler, n = self.sampler, self.n_states
+        patience = round(min(n * (n - 2), 30) * self.effort**2)
+        budget = 3 * patience if best.score > -np.inf else 0
+        while budget:
+            sampler.load(best.values)
+            sampler.read()
+            candidates = rearrangements(
+                sampler.path.copy(), sampler.table, self.features, sampler.random.rng
+            )
+            for labels in islice(candidates, min(patience, budget)):
+                budget -= 1
+                found = self._attempt(self._from_labels, labels, 20, 2)
+                if found.score > best.score - 5 * n:  # near enough to catch up once it settles
+                    found = self._attempt(self._sweep, found.values, 8)
+                if found.score > best.score + np.sqrt(n):
                     best = found
                     break
             else:

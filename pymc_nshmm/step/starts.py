@@ -6,8 +6,9 @@ from pytensor.graph.basic import Variable
 from pymc_nshmm.graph.evaluate import Values
 from pymc_nshmm.graph.selection import value_parents
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.step.labellings import agreement
 from pymc_nshmm.step.sampler import Sampler
-from pymc_nshmm.step.search import Search, agreement
+from pymc_nshmm.step.search import Search
 
 COMPARED_DRAWS = 20
 

@@ -97,3 +97,13 @@ def test_refusals(build, message):
         build()
     with pytest.raises(ValueError, match=message):
         read_model(model)
+
+
+def test_a_lone_reading_counts_wholly_at_its_own_step():
+    with pm.Model() as model:
+        z = ns.MarkovChain("z", [0.5, 0.5], np.full((2, 2), 0.5), shape=4)
+        pm.Laplace("y", pt.arange(2.0)[z[2:3]], 1, observed=[0.25])
+    reading = read_model(model)
+    expected = np.zeros((4, 2))
+    expected[2] = -np.log(2) - np.array([0.25, 0.75])
+    np.testing.assert_allclose(evaluate([reading.table()], {})[0], expected)

@@ -61,7 +61,7 @@ def test_viterbi_and_best_draw():
         stored = trace(mu=MEANS, z=paths[[50, 100]])
         better = [50, 100][joints[[0, 1], [50, 100]].argmax()]
         np.testing.assert_array_equal(ns.most_likely_path(stored, "best_draw"), paths[better])
-        stored["sample_stats"] = trace(lp=np.array([50, 100]) != better).posterior
+        stored["sample_stats"] = trace(log_joint=np.array([50, 100]) != better).posterior
         np.testing.assert_array_equal(ns.most_likely_path(stored, "best_draw"), paths[150 - better])
 
 

@@ -1,0 +1,54 @@
+# Every target sets up what it needs, in .venv. `make PYTHON=/path/to/python3.12` picks a Python.
+BIN := .venv/bin
+export MPLBACKEND := Agg
+# One BLAS thread: the matrices are small, and chains and tests already fill the cores.
+export OMP_NUM_THREADS := 1
+export OPENBLAS_NUM_THREADS := 1
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint test-slow test-bounds test-install calibrate faults bench paper notebooks
+
+demo: .venv/with-test
+	$(BIN)/python docs/demo.py demo.png
+
+test: .venv/with-test
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: .venv/with-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test-slow: .venv/with-test
+	$(BIN)/pytest -q -m slow
+
+test-bounds: .venv/with-test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q tests/kernels tests/test_chain.py
+
+test-install: .venv/with-test
+	$(BIN)/python tests/install.py $$(tools/find-pythons)
+
+calibrate: .venv/with-test
+	$(BIN)/python -m calibration.run
+
+faults: .venv/with-test
+	$(BIN)/python -m calibration.faults
+
+bench: .venv/with-test
+	$(BIN)/python -m benchmarks.run
+
+EXECUTE := env -u MPLBACKEND PATH="$(CURDIR)/$(BIN):$$PATH" jupyter nbconvert --to notebook --execute --inplace
+
+paper: .venv/with-notebooks
+	$(EXECUTE) notebooks/paper.ipynb
+
+notebooks: .venv/with-notebooks
+	$(EXECUTE) $(filter-out notebooks/paper.ipynb,$(wildcard notebooks/*.ipynb))
+
+$(BIN)/pip:
+	python="$(PYTHON)"; python=$${python:-$$(tools/find-pythons | head -n 1)}; \
+	test -n "$$python" && "$$python" -m venv .venv
+
+.venv/with-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[$*]"
+	touch $@
