@@ -8,13 +8,8 @@ from numpy.typing import ArrayLike
 from pymc_nshmm.checks import check_parameters, check_shape, floats, integers
 from pymc_nshmm.kernels.counts import new_counts
 from pymc_nshmm.kernels.densities import path_density, prior_path
-from pymc_nshmm.kernels.forward import (
-    FIRST_WIDTH,
-    NEGLIGIBLE,
-    Messages,
-    forward,
-    new_messages,
-)
+from pymc_nshmm.kernels.forward import NEGLIGIBLE, forward
+from pymc_nshmm.kernels.messages import Messages, new_messages
 from pymc_nshmm.kernels.parameters import NO_CAP, Parameters, lay_out, restrict
 from pymc_nshmm.kernels.scores import normalise, score_steps, take_out_readings
 from pymc_nshmm.kernels.smoother import smooth
@@ -22,6 +17,7 @@ from pymc_nshmm.kernels.tables import Tables, build_tables, whole_width
 from pymc_nshmm.kernels.tails import TABLE
 from pymc_nshmm.kernels.viterbi import viterbi
 from pymc_nshmm.kernels.wide import from_log
+from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.passes import ImpossibleDataError, draw_path, over_sequences, raise_unless_done
 
 NOTHING_KNOWN = np.empty(0, np.int64)

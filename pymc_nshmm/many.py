@@ -303,11 +303,11 @@ def _recording(messages: list[str]) -> Iterator[None]:
             yield
     finally:
         logger.handlers, logger.propagate = before
-    # PyMC logs its R-hat warning at the level of information.
+    # PyMC logs its R-hat warning at the level of information, beside advice that needs no action.
     logged = [
         record.getMessage()
         for record in handler.buffer
-        if record.levelno >= logging.WARNING or record.name == "pymc.stats.convergence"
+        if record.levelno >= logging.WARNING or "rhat statistic" in record.getMessage()
     ]
     messages += dict.fromkeys([*(str(warning.message) for warning in caught), *logged])
 

@@ -10,9 +10,11 @@ from itertools import pairwise
 import numba
 import numpy as np
 
-from pymc_nshmm.kernels.forward import DONE, FIRST_WIDTH, NOT_A_NUMBER, Messages
+from pymc_nshmm.kernels.forward import DONE, NOT_A_NUMBER
+from pymc_nshmm.kernels.messages import Messages
 from pymc_nshmm.kernels.parameters import Parameters
 from pymc_nshmm.kernels.sample_path import filter_and_sample
+from pymc_nshmm.kernels.window import FIRST_WIDTH
 
 # Below this many steps, waking a thread costs more than it saves.
 STEPS_PER_THREAD = 10_000

@@ -1,12 +1,14 @@
 """Whole computations behind the PyTensor Ops. Invalid parameters have density zero."""
 
 import numpy as np
+from numba.extending import register_jitable
 
 from pymc_nshmm.kernels.counts import count_path, new_counts, score_counts
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL, fill_table, table_width
-from pymc_nshmm.kernels.forward import DONE, FIRST_WIDTH, NEGLIGIBLE, forward, new_messages
+from pymc_nshmm.kernels.forward import DONE, NEGLIGIBLE, forward
 from pymc_nshmm.kernels.gradient import durations_gradient, gradients
 from pymc_nshmm.kernels.jit import kernel
+from pymc_nshmm.kernels.messages import new_messages
 from pymc_nshmm.kernels.parameters import (
     VALID,
     Parameters,
@@ -20,8 +22,19 @@ from pymc_nshmm.kernels.simulate import simulate
 from pymc_nshmm.kernels.smoother import smooth
 from pymc_nshmm.kernels.tables import build_tables, whole_width
 from pymc_nshmm.kernels.wide import to_log
+from pymc_nshmm.kernels.window import FIRST_WIDTH
 
 type Gradients = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+class KnownStateError(ValueError):
+    """Takes the step alone, because formatting text would add seconds to numba's compile."""
+
+    def __str__(self) -> str:
+        return (
+            f"`known_states` puts step {self.args[0]} in a state that the chain cannot be in by "
+            "then. Correct the label, or allow it in `initial`, `weights` and `durations`."
+        )
 
 
 @kernel
@@ -71,7 +84,7 @@ def marginal_density(
     return score, _no_gradients(p), np.zeros(log_emissions.shape)
 
 
-@kernel
+@register_jitable  # so that Python compiles only the branch that it takes
 def prior_path(p: Parameters, known_states: np.ndarray, seed: int, path: np.ndarray) -> None:
     """Fill `path` from the prior, given the states that are known."""
     if find_fault(p)[0] != VALID:
@@ -87,11 +100,7 @@ def prior_path(p: Parameters, known_states: np.ndarray, seed: int, path: np.ndar
     restrict(log_emissions, known_states)
     status, _ = filter_and_sample(p, log_emissions, m, first, p.bounds.size - 1, width, seed, path)
     if status != DONE:
-        raise ValueError(
-            "`known_states` holds a state that the chain cannot be in. Correct the label, or "
-            "allow it in `initial`, `weights` and `durations`. It is at step",
-            status,
-        )
+        raise KnownStateError(status)
 
 
 @kernel

@@ -19,13 +19,21 @@ type Compiler = Callable[[Callable[..., Any]], Any]
 def _compiler(**options: Any) -> Compiler:
     def compile_lazily(function: Callable[..., Any]) -> Any:
         function.__qualname__ += f"_{SOURCE_KEY}"  # the cache files take this name
-        return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+        # Only other kernels call a private loop, and a Python wrapper is half its compile time.
+        private = function.__name__.startswith("_") and not options["_nrt"]
+        wrappers = {"no_cfunc_wrapper": True, "no_cpython_wrapper": private}
+        return numba.njit(cache=True, nogil=True, error_model="numpy", **wrappers, **options)(
+            function
+        )
 
     return compile_lazily
 
 
 # Explicit, or a kernel inherits the fast-math flags of the PyTensor graph that first calls it.
 kernel = _compiler(fastmath=False, _nrt=True)
+
+# Pasted into its only caller, which saves optimising all that it calls a second time.
+spliced = _compiler(fastmath=False, _nrt=True, inline="always")
 
 # For inner loops, which allocate nothing: counting references would cost more than their work.
 loop = _compiler(fastmath=False, _nrt=False)

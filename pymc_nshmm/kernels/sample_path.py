@@ -3,18 +3,9 @@
 import numpy as np
 
 from pymc_nshmm.kernels.draws import choose, uniform
-from pymc_nshmm.kernels.forward import (
-    DONE,
-    NEGLIGIBLE,
-    Messages,
-    Stays,
-    ending_mass,
-    forward,
-    list_stays,
-    new_stays,
-    total,
-)
+from pymc_nshmm.kernels.forward import DONE, NEGLIGIBLE, forward
 from pymc_nshmm.kernels.jit import inlined, kernel, loop
+from pymc_nshmm.kernels.messages import Messages, Stays, ending_mass, list_stays, new_stays, total
 from pymc_nshmm.kernels.parameters import Parameters
 from pymc_nshmm.kernels.tables import Tables, exit_weight
 from pymc_nshmm.kernels.wide import over, times, to_float

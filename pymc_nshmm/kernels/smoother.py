@@ -6,9 +6,9 @@ import numpy as np
 
 from pymc_nshmm.kernels.counts import Counts
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL
-from pymc_nshmm.kernels.forward import (
-    MANY_STATES,
-    NEGLIGIBLE,
+from pymc_nshmm.kernels.forward import MANY_STATES, NEGLIGIBLE
+from pymc_nshmm.kernels.jit import inlined, kernel, loop, vectorised
+from pymc_nshmm.kernels.messages import (
     Messages,
     Stays,
     ending_mass,
@@ -16,7 +16,6 @@ from pymc_nshmm.kernels.forward import (
     new_stays,
     table_kind,
 )
-from pymc_nshmm.kernels.jit import inlined, kernel, loop, vectorised
 from pymc_nshmm.kernels.parameters import group_at
 from pymc_nshmm.kernels.tables import BLOCK, Tables, one_table, weights_index
 from pymc_nshmm.kernels.wide import (

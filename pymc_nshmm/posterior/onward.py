@@ -7,12 +7,12 @@ import numpy as np
 from pymc_nshmm.chain import path_dtype, path_seed
 from pymc_nshmm.kernels.draws import uniform
 from pymc_nshmm.kernels.durations import RESIDUAL, SURVIVAL
-from pymc_nshmm.kernels.forward import FIRST_WIDTH
 from pymc_nshmm.kernels.jit import kernel, loop
 from pymc_nshmm.kernels.parameters import NO_CAP, Parameters
 from pymc_nshmm.kernels.tables import Tables
 from pymc_nshmm.kernels.tails import NEGATIVE_BINOMIAL, log_overshoot, log_tails
 from pymc_nshmm.kernels.wide import to_log
+from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.posterior.present import Present, tables_to
 
 # A wait for a state is given up, as NaN, after this many stays.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nshmm.chain import Chain
-from pymc_nshmm.kernels.forward import Messages, ending_mass, list_stays, new_stays
 from pymc_nshmm.kernels.jit import kernel
+from pymc_nshmm.kernels.messages import Messages, ending_mass, list_stays, new_stays
 from pymc_nshmm.kernels.parameters import Parameters, group_at
 from pymc_nshmm.kernels.tables import Tables, build_tables
 from pymc_nshmm.kernels.wide import HUGE, to_log

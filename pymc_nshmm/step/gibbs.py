@@ -17,8 +17,8 @@ from pymc_nshmm.distributions.chain_rv import ChainRV
 from pymc_nshmm.graph.evaluate import Values
 from pymc_nshmm.graph.selection import value_parents
 from pymc_nshmm.kernels.counts import summarise_stays
-from pymc_nshmm.kernels.forward import FIRST_WIDTH
 from pymc_nshmm.kernels.parameters import longest_sequence
+from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.step.call import arguments_of
 from pymc_nshmm.step.conjugate import Conjugate
@@ -58,7 +58,7 @@ class SemiMarkovGibbs(BlockedStep):
         (each stay's state, with its boundaries held) and "swap" (two states trade all their
         parameters, which matters where priors tell them only weakly apart).
     sweeps : int, optional
-        Sweeps per stored draw. By default 1, and up to 5 for short series, where storing a draw
+        Sweeps per stored draw. By default 1, and up to 3 for short series, where storing a draw
         costs more than making it.
     search : bool
         Whether each chain first looks for a good mode, and numbers its states like the others.
@@ -135,7 +135,7 @@ class SemiMarkovGibbs(BlockedStep):
         self.updates = plan.updates(self.owned)
         self.imputers = [imputer(variable, reading) for variable in reading.missing]
         self.moves_path = reading.path in self.owned
-        self.sweeps = self._sweeps or int(np.clip(30_000 // self.sampler.table.size, 1, 5))
+        self.sweeps = self._sweeps or int(np.clip(30_000 // self.sampler.table.size, 1, 3))
         self.starts = Starts(self.sampler, self._first_point, self._searches and self.moves_path)
         self._writers = [
             (v.name, model.rvs_to_values[v].name, FORWARD[type(transform)], transform)

@@ -9,11 +9,12 @@ from pymc_nshmm.graph.evaluate import Values, compile_values
 from pymc_nshmm.graph.symmetry import Symmetry, swap_order
 from pymc_nshmm.kernels.counts import score_counts
 from pymc_nshmm.kernels.emissions import along_path
-from pymc_nshmm.kernels.forward import FIRST_WIDTH, Messages, new_messages
 from pymc_nshmm.kernels.local_moves import segment_move, site_move
+from pymc_nshmm.kernels.messages import Messages, new_messages
 from pymc_nshmm.kernels.parameters import VALID, find_fault, restrict
 from pymc_nshmm.kernels.tables import build_tables, whole_width
 from pymc_nshmm.kernels.variates import next_seed
+from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.passes import draw_path
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.step.plan import Plan, Update

@@ -1,0 +1,154 @@
+"""What the forward pass leaves behind, and the stays that can be read back from it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.extending import register_jitable
+
+from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL
+from pymc_nshmm.kernels.jit import inlined, kernel, loop
+from pymc_nshmm.kernels.parameters import Parameters, group_at
+from pymc_nshmm.kernels.tables import Tables
+from pymc_nshmm.kernels.wide import (
+    plus,
+    times,
+)
+
+
+class Messages(NamedTuple):
+    """Wide numbers, (T, N), scaled so that the mass of all states stays at most 1."""
+
+    emissions: np.ndarray  # the step's likelihood, times the step's change of scale
+    entry: np.ndarray  # a stay starts here, before this step's reading
+    end: np.ndarray  # a stay ends here, after it; at a sequence's last step, is cut off here
+    oldest: np.ndarray  # integers: the earliest start that is still summed over
+    first: np.ndarray  # the ongoing first stay, without its duration; else empty
+    predicted: np.ndarray  # the state is occupied, before this step's reading; if asked for
+    log_likelihoods: np.ndarray  # (S,)
+
+
+class Stays(NamedTuple):
+    """Room to list the stays that could end at one step."""
+
+    masses: np.ndarray
+    ages: np.ndarray
+
+
+@register_jitable  # from Python, numpy allocates, and asks for huge pages
+def new_messages(p: Parameters, predict: bool) -> Messages:
+    steps, states = p.bounds[-1], p.initial.shape[1]
+    return Messages(
+        np.empty((steps, states)),
+        np.empty((steps, states)),
+        np.empty((0 if p.markov else steps, states)),
+        np.empty((0 if p.markov else steps, states), np.int32),
+        np.empty((steps if p.ongoing else 0, states)),
+        np.empty((steps if predict else 0, states)),
+        np.empty(p.bounds.size - 1),
+    )
+
+
+@kernel
+def new_stays(tables: Tables) -> Stays:
+    room = tables.stays.shape[3] + tables.weights.shape[1] + 1
+    return Stays(np.empty(room), np.empty(room, np.int64))
+
+
+@inlined
+def ending_mass(tables: Tables, m: Messages, step: int, state: int) -> float:
+    if tables.markov:
+        return times(m.entry[step, state], m.emissions[step, state])
+    return m.end[step, state]
+
+
+@inlined
+def table_kind(tables: Tables, start: int, step: int, age: int, cut_off: bool) -> int:
+    """The row of the duration table that weighs a listed stay."""
+    if tables.ongoing and age > step - start:
+        return RESIDUAL if cut_off else SURVIVAL if age >= tables.weights.shape[1] else PMF
+    return SURVIVAL if cut_off else PMF
+
+
+@loop
+def _list_first_stay(
+    tables: Tables,
+    start: int,
+    step: int,
+    state: int,
+    mass: float,
+    cut_off: bool,
+    stays: Stays,
+    count: int,
+) -> int:
+    """An ongoing first stay is older than it looks: list each age that `weights` tells apart."""
+    table = tables.stays[group_at(tables.stays, tables.group, start), state]
+    seen = step - start + 1
+    oldest = seen if cut_off else max(seen, tables.weights.shape[1])
+    for age in range(seen, min(oldest, table.shape[1]) + 1):
+        kind = table_kind(tables, start, step, age, cut_off)
+        stays.masses[count], stays.ages[count] = times(mass, table[kind, age - 1]), age
+        count += 1
+    return count
+
+
+@loop
+def list_stays(
+    tables: Tables,
+    m: Messages,
+    start: int,
+    step: int,
+    state: int,
+    cut_off: bool,
+    emission: float,
+    stays: Stays,
+) -> int:
+    """List the stays that end, or are cut off, at a step of the sequence that began at `start`.
+
+    `emission` stands for that step's reading. Returns their number; the youngest is first.
+    """
+    kind = SURVIVAL if cut_off else PMF
+    oldest = m.oldest[step, state]
+    run = emission
+    for count in range(step + 1 - oldest):
+        begin = step - count
+        mass = tables.stays[group_at(tables.stays, tables.group, begin), state, kind, count]
+        stays.masses[count] = times(times(m.entry[begin, state], mass), run)
+        stays.ages[count] = count + 1
+        if begin > oldest:
+            run = times(run, m.emissions[begin - 1, state])
+    count = step + 1 - oldest
+    if tables.ongoing:
+        mass = times(m.first[step, state], emission)
+        count = _list_first_stay(tables, start, step, state, mass, cut_off, stays, count)
+    return count
+
+
+@loop
+def total(masses: np.ndarray, count: int) -> float:
+    result = 0.0
+    for k in range(count):
+        result = plus(result, masses[k])
+    return result
+
+
+@loop
+def sum_listed(
+    tables: Tables, m: Messages, stays: Stays, start: int, step: int, state: int, cut_off: bool
+) -> float:
+    return total(stays.masses, list_stays(tables, m, start, step, state, cut_off, 1.0, stays))
+
+
+@loop
+def with_first_stay(
+    tables: Tables,
+    m: Messages,
+    stays: Stays,
+    start: int,
+    step: int,
+    state: int,
+    kind: int,
+    mass: float,
+) -> float:
+    first = m.first[step, state]
+    count = _list_first_stay(tables, start, step, state, first, kind == SURVIVAL, stays, 0)
+    return plus(mass, total(stays.masses, count))
