@@ -6,7 +6,7 @@ export OMP_NUM_THREADS := 1
 export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-slow test-bounds test-install calibrate faults bench paper notebooks
+.PHONY: demo test lint test-slow test-bounds test-install calibrate faults bench paper notebooks api
 
 demo: .venv/with-test
 	$(BIN)/python docs/demo.py demo.png
@@ -33,6 +33,9 @@ calibrate: .venv/with-test
 
 faults: .venv/with-test
 	$(BIN)/python -m calibration.faults
+
+api: .venv/with-test
+	$(BIN)/python docs/make_api.py > docs/api.md
 
 bench: .venv/with-test
 	$(BIN)/python -m benchmarks.run

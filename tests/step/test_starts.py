@@ -194,7 +194,7 @@ def test_default_runs_converge_in_the_true_mode(n_states):
     for seed in range(100, 120):
         if n_states == "paper":
             truth, y = experiment(seed)
-            model = ns.build_model(y.astype(str), 3)
+            model = ns.build_model(np.array(list("abcdefg"))[y], 3)
         else:
             rng = np.random.default_rng(seed)
             truth = simulate(rng.uniform(8, 40, n_states), 300 * n_states, rng)

@@ -1,13 +1,11 @@
 """Separate fits of many datasets, on any ``concurrent.futures`` executor."""
 
 import hashlib
-import logging
 import os
 import pickle
-import threading
 import traceback
 import warnings
-from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from concurrent.futures import (
     FIRST_COMPLETED,
     Executor,
@@ -17,23 +15,15 @@ from concurrent.futures import (
     wait,
 )
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field
-from logging.handlers import BufferingHandler
-from typing import Any, ClassVar
+from contextlib import ExitStack, closing, suppress
+from typing import Any
 
 import cloudpickle
 import numpy as np
 import pymc as pm
-import pytensor
-from pytensor.compile.mode import Mode, get_default_mode
-from pytensor.graph.basic import Variable, clone_get_equiv
-from pytensor.graph.destroyhandler import DestroyHandler
-from pytensor.graph.fg import FunctionGraph
-from pytensor.link.numba.linker import NumbaLinker
-from pytensor.tensor import TensorConstant
 from rich.progress import MofNCompleteColumn, Progress
-from threadpoolctl import threadpool_limits
+
+from pymc_nshmm.many.worker import Outcome, fit_one
 
 
 class Fits(dict):
@@ -110,14 +100,14 @@ def sample_many(
     named = dict(datasets) if isinstance(datasets, Mapping) else dict(enumerate(datasets))
     entropy = int(np.random.default_rng(random_seed).integers(2**63))
     recipe = cloudpickle.dumps((build, summarize, {"chains": 4} | sample_kwargs))
-    outcomes: dict[Hashable, _Outcome] = {}
+    outcomes: dict[Hashable, Outcome] = {}
     jobs = {}
     for name, data in named.items():
         digest = hashlib.sha256(str(name).encode()).digest()
         try:
             jobs[name] = (recipe, cloudpickle.dumps(data), (entropy, int.from_bytes(digest)))
         except Exception:
-            outcomes[name] = _Outcome(error=traceback.format_exc())
+            outcomes[name] = Outcome(error=traceback.format_exc())
 
     finished = _run_locally(jobs, cores) if executor is None else _run_on(executor, jobs)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
@@ -164,14 +154,7 @@ def _check_arguments(
         )
 
 
-@dataclass
-class _Outcome:
-    result: bytes = b""
-    error: str | None = None
-    warnings: list[str] = field(default_factory=list)
-
-
-def _collect(outcomes: dict[Hashable, _Outcome]) -> Fits:
+def _collect(outcomes: dict[Hashable, Outcome]) -> Fits:
     fits = Fits()
     for name, outcome in outcomes.items():
         if outcome.warnings:
@@ -196,7 +179,7 @@ def _last_line(text: str) -> str:
     return text.strip().splitlines()[-1]
 
 
-def _run_locally(jobs: dict, cores: int | None) -> Generator[tuple[Hashable, _Outcome]]:
+def _run_locally(jobs: dict, cores: int | None) -> Generator[tuple[Hashable, Outcome]]:
     """Give each process a pool of its own, since a crash fails all that a pool holds."""
     waiting = list(reversed(jobs))
     running: dict[Future, tuple[Hashable, Executor]] = {}
@@ -206,7 +189,7 @@ def _run_locally(jobs: dict, cores: int | None) -> Generator[tuple[Hashable, _Ou
             if waiting:
                 name = waiting.pop()
                 pool = pool or pools.enter_context(ProcessPoolExecutor(1))
-                running[pool.submit(_fit, *jobs[name])] = name, pool
+                running[pool.submit(fit_one, *jobs[name])] = name, pool
 
         for _ in range(cores or _usable_cpus()):
             start_next(None)
@@ -223,12 +206,12 @@ def _usable_cpus() -> int:
 
 def _run_on(
     executor: Executor, jobs: dict, retry: bool = True
-) -> Generator[tuple[Hashable, _Outcome]]:
+) -> Generator[tuple[Hashable, Outcome]]:
     futures, unfinished, lost = {}, dict(jobs), {}
     try:
         with suppress(BrokenProcessPool):
             for name, job in jobs.items():
-                futures[executor.submit(_fit, *job)] = name
+                futures[executor.submit(fit_one, *job)] = name
         for future in as_completed(futures):
             name, error = futures[future], None if future.cancelled() else future.exception()
             if isinstance(error, BrokenProcessPool):
@@ -249,107 +232,8 @@ def _run_on(
     yield from _run_locally(unfinished, getattr(executor, "_max_workers", None))
 
 
-def _outcome_of(future: Future) -> _Outcome:
+def _outcome_of(future: Future) -> Outcome:
     try:
         return future.result()
     except Exception:
-        return _Outcome(error=traceback.format_exc())
-
-
-# PyTensor's settings, BLAS limits and warning filters belong to the process, not to a thread.
-_ONE_FIT_AT_A_TIME = threading.Lock()
-
-
-def _fit(recipe: bytes, data: bytes, seed: tuple[int, int]) -> _Outcome:
-    outcome = _Outcome()
-    with _ONE_FIT_AT_A_TIME, _recording(outcome.warnings):
-        try:
-            build, summarize, sample_kwargs = pickle.loads(recipe)
-            # nutpie compiles afresh for every model.
-            sample_kwargs.setdefault("nuts_sampler", "pymc")
-            mode = (
-                _reusing_mode() if sample_kwargs["nuts_sampler"] == "pymc" else pytensor.config.mode
-            )
-            with threadpool_limits(limits=1):
-                model = build(pickle.loads(data))
-                if not isinstance(model, pm.model.core.BaseModel):
-                    raise TypeError(f"build must return a pm.Model, not {type(model).__name__}.")
-                # With fast math, code compiled now and code loaded from disk round differently.
-                with pytensor.config.change_flags(mode=mode, numba__fastmath=False), model:
-                    result = pm.sample(
-                        **sample_kwargs,
-                        random_seed=np.random.default_rng(seed),
-                        cores=1,
-                        blas_cores=1,
-                        progressbar=False,
-                    )
-                    if summarize is not None:
-                        result = summarize(result, model)
-            outcome.result = cloudpickle.dumps(result)
-        except (Exception, SystemExit):
-            outcome.error = traceback.format_exc()
-    return outcome
-
-
-@contextmanager
-def _recording(messages: list[str]) -> Iterator[None]:
-    """Collect warnings and PyMC's log, which nobody would see on a worker."""
-    logger, handler = logging.getLogger("pymc"), BufferingHandler(capacity=10_000)
-    handler.setLevel(logging.INFO)
-    before = logger.handlers, logger.propagate
-    logger.handlers, logger.propagate = [handler], False
-    try:
-        with warnings.catch_warnings(record=True) as caught:
-            yield
-    finally:
-        logger.handlers, logger.propagate = before
-    # PyMC logs its R-hat warning at the level of information, beside advice that needs no action.
-    logged = [
-        record.getMessage()
-        for record in handler.buffer
-        if record.levelno >= logging.WARNING or "rhat statistic" in record.getMessage()
-    ]
-    messages += dict.fromkeys([*(str(warning.message) for warning in caught), *logged])
-
-
-def _reusing_mode() -> Mode:
-    mode = get_default_mode()
-    if type(mode.linker) is not NumbaLinker:
-        return mode
-    # That rewrite would write data-scaled priors into the generated code.
-    rewrites = mode.excluding("local_inline_composite_constants").provided_optimizer
-    return Mode(linker=_ReusingLinker(), optimizer=rewrites)
-
-
-class _ReusingLinker(NumbaLinker):
-    """Passes a graph's constants as arguments, so that other data reuse the machine code.
-
-    PyTensor's own cache key includes every constant, observed data and their length among them.
-    """
-
-    compiled: ClassVar[dict[str, Callable]] = {}
-
-    def fgraph_convert(self, fgraph: FunctionGraph, **kwargs: Any) -> tuple:
-        used = (variable for node in fgraph.toposort() for variable in node.inputs)
-        lifted = {variable: variable.type() for variable in used if _may_be_data(variable)}
-        copies = clone_get_equiv(fgraph.inputs, fgraph.outputs, memo=dict(lifted))
-        inputs = [*(copies[variable] for variable in fgraph.inputs), *lifted.values()]
-        general = FunctionGraph(inputs, [copies[output] for output in fgraph.outputs], clone=False)
-        # Without this, an operation could overwrite its input before another has read it.
-        general.attach_feature(DestroyHandler())
-        return super().fgraph_convert(general), [np.array(c.data, order="C") for c in lifted]
-
-    def jit_compile(self, converted: tuple) -> Callable:
-        (function, key), constants = converted
-        jitted = self.compiled.get(key) or super().jit_compile((function, key))
-        if key is not None:
-            self.compiled[key] = jitted
-        return lambda *inputs: jitted(*inputs, *constants)
-
-
-def _may_be_data(variable: Variable) -> bool:
-    """Tell data from the few small integers, such as axes, that shape the generated code."""
-    if not isinstance(variable, TensorConstant):
-        return False
-    data = variable.data
-    return data.dtype.kind == "f" or data.size > 8 or bool((np.abs(data) > 8).any())
+        return Outcome(error=traceback.format_exc())
