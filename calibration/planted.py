@@ -107,7 +107,7 @@ FAULTS = [
         "step/chain_site.py",
         "else self.counts.weights",
         "else self.counts.weights.mT",
-        f"{JOINT}[gaussian]",
+        f"{JOINT}[durations]",
     ),
     Fault(
         "A Gamma prior's scale is taken for its rate",

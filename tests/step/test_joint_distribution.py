@@ -12,6 +12,17 @@ from tests.step.exact import assert_averages, make_step, point_at, run
 REPLICATIONS, DRAWS = 160, 4
 
 
+def with_switches(study, values):
+    """The study's quantities, and the mean weight of the switches that the path makes."""
+    z = values["z"]
+    p = study.reading.chain(values).parameters(len(z))
+    taken = p.weights.mean(axis=1)[p.group % len(p.weights), np.roll(z, 1), z]
+    taken[p.bounds[:-1]] = 0
+    taken = taken.reshape(study.copies, -1)
+    mean = taken.sum(axis=1) / np.maximum(np.count_nonzero(taken, axis=1), 1)
+    return np.column_stack([study.quantities(values), mean])
+
+
 @pytest.mark.usefixtures("interpreted")
 @pytest.mark.parametrize("name", DESIGNS)
 def test_sweeps_keep_the_joint_distribution(name):
@@ -23,14 +34,15 @@ def test_sweeps_keep_the_joint_distribution(name):
         study.observe(truth)
         step.setup_chain(np.random.default_rng(seed), 0, 0)
         draws = run(step, point_at(step, **truth), DRAWS)
-        pairs.append([study.quantities(values) for values in [truth, *draws]])
+        pairs.append([with_switches(study, values) for values in [truth, *draws]])
 
     quantities = np.concatenate(pairs, axis=1).round(9)
-    flat = quantities.reshape(-1, len(study.names))
+    names = [*study.names, "weight of switches"]
+    flat = quantities.reshape(-1, len(names))
     levels = (rankdata(flat, axis=0) / len(flat) - 0.5).reshape(quantities.shape)
     assert (levels[0] != levels[-1]).mean() > 0.3
     for moment in [levels, levels**2]:
-        assert_averages(moment[1:].mean(axis=0) - moment[0], 0, names=study.names)
+        assert_averages(moment[1:].mean(axis=0) - moment[0], 0, names=names)
 
 
 def test_the_test_of_ranks_is_itself_calibrated():
