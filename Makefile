@@ -40,7 +40,8 @@ api: .venv/with-test
 bench: .venv/with-test
 	$(BIN)/python -m benchmarks.run
 
-EXECUTE := env -u MPLBACKEND PATH="$(CURDIR)/$(BIN):$$PATH" jupyter nbconvert --to notebook --execute --inplace
+EXECUTE := env -u MPLBACKEND PATH="$(CURDIR)/$(BIN):$$PATH" jupyter nbconvert --to notebook --execute --inplace \
+	--ExecutePreprocessor.record_timing=False
 
 paper: .venv/with-notebooks
 	$(EXECUTE) notebooks/paper.ipynb

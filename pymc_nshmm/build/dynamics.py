@@ -121,9 +121,11 @@ class Dynamics:
         )
 
 
-def typical_stay(timeline: Timeline) -> float:
+def typical_stay(timeline: Timeline, cap: int | None) -> float:
     """Return the prior's mean stay. Long, so that an unused state is not visited in passing."""
-    return float(np.clip(timeline.lengths.max() / 4, 50, 10_000))
+    typical = float(np.clip(timeline.lengths.max() / 4, 50, 10_000))
+    # Past a cap the data cannot tell one scale from another.
+    return min(typical, cap / 2) if isinstance(cap, int | np.integer) and cap > 0 else typical
 
 
 def _groups(group: Column, values: Mapping[Hashable, np.ndarray], timeline: Timeline) -> np.ndarray:

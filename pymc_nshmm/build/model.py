@@ -127,7 +127,7 @@ def build_model(
         max_duration=max_duration,
         first_stay=first_stay,
         allowed=allowed_moves(allowed, states),
-        typical_stay=typical_stay(timeline),
+        typical_stay=typical_stay(timeline, max_duration),
         group=group_column,
     )
     likelihoods = choose_likelihoods(

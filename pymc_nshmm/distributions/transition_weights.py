@@ -32,7 +32,9 @@ class WeightsTransform(Transform):
 
     def forward(self, value: Any, *inputs: Any) -> TensorVariable:
         flat = pt.as_tensor(value).ravel()
-        return pt.log(flat[self.free]) - pt.log(flat[self.reference])
+        logs = pt.log(flat[self.free]) - pt.log(flat[self.reference])
+        # A vector known to be empty is optimised away, and NUTS then fails on an unused input.
+        return logs if len(self.free) else flat[flat < 0]
 
     def _log_weights(self, value: Any) -> TensorVariable:
         # One gather places the free entries, the references' zeros and the forbidden entries.

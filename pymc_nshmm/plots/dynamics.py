@@ -117,5 +117,7 @@ def _draw_stays(panel: Axes, own: xr.Dataset, color: np.ndarray, prob: float) ->
     )
     panel.plot(lengths, own["probability"], color=color, linewidth=2, label="model")
     panel.plot(lengths, own["geometric"], "--", color=INK, linewidth=1, label="plain HMM")
+    # Leave room for the legend, and do not let a wide band at one step flatten the rest.
+    panel.set_ylim(0, 1.5 * np.nanmax([heights.max(), own["probability"].max()]))
     panel.set_xlim(0.5, lengths[-1] + 0.5)
     panel.xaxis.set_major_locator(MaxNLocator("auto", integer=True))

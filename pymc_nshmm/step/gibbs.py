@@ -14,6 +14,7 @@ from pymc.step_methods.compound import BlockedStep, Competence
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.distributions.chain_rv import ChainRV
+from pymc_nshmm.distributions.transition_weights import WeightsTransform
 from pymc_nshmm.graph.evaluate import Values
 from pymc_nshmm.graph.selection import value_parents
 from pymc_nshmm.kernels.counts import summarise_stays
@@ -22,10 +23,11 @@ from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.step.call import arguments_of
 from pymc_nshmm.step.conjugate import Conjugate
+from pymc_nshmm.step.glide import Glide
 from pymc_nshmm.step.missing import imputer
 from pymc_nshmm.step.plan import Plan
 from pymc_nshmm.step.priors import FORWARD
-from pymc_nshmm.step.reports import ChainReport, summarise
+from pymc_nshmm.step.reports import ChainReport, Log
 from pymc_nshmm.step.sampler import MOVES, Sampler
 from pymc_nshmm.step.starts import Starts
 from pymc_nshmm.step.storage import check_storage
@@ -79,6 +81,7 @@ class SemiMarkovGibbs(BlockedStep):
         "site_acceptance": (float, []),
         "segment_acceptance": (float, []),
         "swap_acceptance": (float, []),
+        "glide_acceptance": (float, []),
         "warning": (SamplerWarning, None),
     }
 
@@ -170,8 +173,21 @@ class SemiMarkovGibbs(BlockedStep):
         self.sampler.random, self.sampler.width = Randomness.of(self.rng), FIRST_WIDTH
         self.tune, self._tuning_draws, self._last_draw = tune > 0, tune, tune + draws
         self._draw, self._starting, self._written = 0, True, [b""]
-        self._densities: list[float] = []
-        self._pressing = 0
+        self._log = Log()
+        names = [variable.name for update in self.updates for variable in update.variables]
+        self.glide = Glide(names if self.moves_path and "path" in self.moves else [], self._inside)
+
+    def _inside(self, values: Values) -> bool:
+        """Whether every owned variable is within its support, where its transform is finite."""
+        try:
+            with np.errstate(all="ignore"):
+                return all(
+                    np.isfinite(forward(transform, values[name])).all()
+                    and (not isinstance(transform, WeightsTransform) or values[name].min() >= 0)
+                    for name, _, forward, transform in self._writers
+                )
+        except np.linalg.LinAlgError:
+            return False
 
     def step(self, point: Values) -> tuple[Values, list[dict[str, Any]]]:
         sampler, transformed = self.sampler, self.sampler.symmetry.transformed
@@ -186,7 +202,7 @@ class SemiMarkovGibbs(BlockedStep):
             sampler.chain.read(sampler.values)
 
         rates = dict.fromkeys(MOVES, 0.0)
-        accepted = likelihood = 0.0
+        accepted = glided = likelihood = 0.0
         for sweep in range(self.sweeps):
             sampler.update(self.updates)
             if self.updates or sweep == 0:
@@ -196,11 +212,14 @@ class SemiMarkovGibbs(BlockedStep):
             for move in self.moves if self.moves_path else ():
                 if move == "path":
                     likelihood = sampler.draw_path()
+                    if self.glide.directions:
+                        moved, likelihood = self.glide.move(sampler, likelihood)
+                        glided += moved
                 else:
                     rates[move] += sampler.swap() if move == "swap" else sampler.move_locally(move)
         self._draw += 1
         if self._draw <= self._tuning_draws:
-            everything |= self.starts.align(self._draw, self._tuning_draws)
+            everything |= self._tune()
 
         point = dict(point)
         for missing in self.imputers:
@@ -214,22 +233,35 @@ class SemiMarkovGibbs(BlockedStep):
 
         stats = self._statistics(likelihood)
         stats["duration_acceptance"] = accepted / self.sweeps if self._rates else np.nan
+        stats["glide_acceptance"] = glided / self.sweeps if self.glide.directions else np.nan
         for move in MOVES[1:]:
             stats[f"{move}_acceptance"] = (
                 rates[move] / self.sweeps if move in self.moves else np.nan
             )
         return point, [stats]
 
+    def _tune(self) -> bool:
+        """Note a tuning draw. True if the states were renumbered."""
+        renumbered = self.starts.align(self._draw, self._tuning_draws)
+        if renumbered:
+            self.glide.seen.clear()
+        if self._draw > self._tuning_draws // 3:
+            self.glide.watch(self.sampler.values)
+        if self._draw == self._tuning_draws:
+            self.glide.learn()
+        return renumbered
+
     def _statistics(self, likelihood: float) -> dict[str, Any]:
         sampler, p, report = self.sampler, self.sampler.chain.p, None
         (prior, jacobian), joint = sampler.log_prior(), sampler.log_path_and_readings()
         n_stays, longest = summarise_stays(sampler.path, p.bounds, p.weights)
         if self._tuning_draws < self._draw <= self._last_draw:
-            self._densities.append((likelihood or joint) + prior + jacobian)
-            self._pressing += longest >= self._near_cap
-        if self._draw == self._last_draw and self._densities and self.moves_path:
-            order = self.rng.bit_generator.seed_seq.spawn_key
-            summary = summarise(order, self._densities, self._pressing / len(self._densities))
+            self._log.densities.append((likelihood or joint) + prior + jacobian)
+            self._log.pressing.append(longest >= self._near_cap)
+            if self._draw % 20 == 0:
+                self._log.renumbered.append(self.starts.has_drifted())
+        if self._draw == self._last_draw and self._log.densities and self.moves_path:
+            summary = self._log.summary(self.rng.bit_generator.seed_seq.spawn_key)
             report = ChainReport(self._run, self._chains, summary, p.cap)
         return {"log_joint": joint + prior, "n_stays": n_stays, "warning": report}
 

@@ -20,17 +20,30 @@ class Summary(NamedTuple):
     log_density: float
     error: float
     pressing: float  # the share of draws with a stay near the cap
+    renumbered: float  # the share of draws whose states would match the pivot better if renumbered
 
 
-def summarise(order: tuple[int, ...], densities: list[float], pressing: float) -> Summary:
-    if len(densities) < FEWEST_DRAWS:
-        return Summary(
-            order, float(np.mean(densities)), float(np.std(densities)) or np.inf, pressing
+class Log:
+    """What one chain notes of the draws that it keeps."""
+
+    def __init__(self) -> None:
+        self.densities: list[float] = []
+        self.pressing: list[bool] = []
+        self.renumbered: list[bool] = []
+
+    def summary(self, order: tuple[int, ...]) -> Summary:
+        if len(self.densities) < FEWEST_DRAWS:
+            error = np.std(self.densities) or np.inf
+        else:
+            means = [batch.mean() for batch in np.array_split(self.densities, BATCHES)]
+            error = np.std(means, ddof=1) / BATCHES**0.5
+        figures = (
+            np.mean(self.densities),
+            error,
+            np.mean(self.pressing),
+            np.mean(self.renumbered or 0),
         )
-    means = [batch.mean() for batch in np.array_split(densities, BATCHES)]
-    return Summary(
-        order, float(np.mean(means)), float(np.std(means, ddof=1) / BATCHES**0.5), pressing
-    )
+        return Summary(order, *map(float, figures))
 
 
 _finished: dict[str, list[Summary]] = {}
@@ -53,7 +66,9 @@ class ChainReport(SamplerWarning):
             if len(summaries) < self.chains:
                 return ""
             del _finished[self.run]
-        return " ".join(filter(None, [_modes(summaries), _cap(summaries, self.cap)]))
+        return " ".join(
+            filter(None, [_modes(summaries) or _labels(summaries), _cap(summaries, self.cap)])
+        )
 
 
 def _modes(summaries: list[Summary]) -> str:
@@ -78,4 +93,13 @@ def _cap(summaries: list[Summary], cap: int) -> str:
     return (
         f"Stays press on the cap of {cap} steps in {share:.0%} of draws, so longer ones may have "
         "been cut in two. Raise `max_duration` or leave it out, or widen the table of durations."
+    )
+
+
+def _labels(summaries: list[Summary]) -> str:
+    if np.mean([summary.renumbered for summary in summaries]) < 0.1:
+        return ""
+    return (
+        "Some states are so alike that they traded labels during sampling, which spoils R-hat and "
+        "summaries. Use idata = pymc_nshmm.relabel(idata), or fit fewer states."
     )

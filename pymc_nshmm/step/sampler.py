@@ -68,6 +68,8 @@ class Sampler:
     def draw_path(self) -> float:
         """Redraw the whole path, and return the log-likelihood with the path summed out."""
         chain, seed = self.chain, next_seed(self.random.stream)
+        if seed % 32 == 0:  # one wide table should not make every later one wide
+            self.width = max(FIRST_WIDTH, self.width // 2)
         self.width = draw_path(
             chain.p, self.table, chain.known_states, self.messages, seed, self.path, self.width
         )

@@ -111,3 +111,11 @@ class Starts:
         sampler.load(sampler.symmetry.permute(sampler.values, order))
         sampler.read()
         return True
+
+    def has_drifted(self) -> bool:
+        """Whether renumbering would make the path match the pivot at a tenth more of its steps."""
+        if not self.aligns or self.pivot is None:
+            return False
+        matches = agreement(self.pivot, self.sampler.path, len(self.agreement))
+        order = self.sampler.symmetry.best_order(matches)
+        return bool(matches[:, order].trace() - matches.trace() > 0.1 * len(self.pivot))

@@ -19,7 +19,7 @@ pytestmark = [
 
 
 def fit(name, model, labels, caplog, checks=False):
-    """Each chain's share of right labels. Chains must agree, or the run must say that they do not."""
+    """Each chain's share of right labels. Chains must agree, or the run must say otherwise."""
     start = time.perf_counter()
     idata = pm.sample(
         model=model, chains=4, random_seed=0, progressbar=False, compute_convergence_checks=checks
@@ -32,7 +32,8 @@ def fit(name, model, labels, caplog, checks=False):
     gap = np.ptp(idata.sample_stats["log_joint"].mean("draw").to_numpy())
     warned = "different modes" in said(caplog)
     print(
-        f"\n{name}: {np.round(shares, 3)}, R-hat {rhat:.3f}, gap {gap:.1f}, {warned=}, {seconds:.0f} s"
+        f"\n{name}: {np.round(shares, 3)}, R-hat {rhat:.3f}, gap {gap:.1f}",
+        f"{warned=}, {seconds:.0f} s",
     )
     assert rhat < 1.05 or warned
     return min(shares)

@@ -127,6 +127,19 @@ def test_spare_states_and_tiny_concentrations():
     assert np.isfinite(idata.sample_stats["log_joint"]).all()
 
 
+def test_states_that_trade_labels_are_reported(caplog):
+    pm.sample(model=papers_model(np.repeat([0, 1], 4), n=2), **UNCHECKED | {"draws": 600})
+    assert "traded labels" in said(caplog)
+
+
+def test_two_states_beside_nuts():
+    rng = np.random.default_rng(0)
+    truth = simulate([15, 25], 300, rng)
+    model = ns.build_model(rng.normal(5.0 * truth), 2, durations="lognormal")
+    idata = pm.sample(model=model, **UNCHECKED)
+    assert "diverging" in idata.sample_stats and accuracy(idata, truth).min() > 0.98
+
+
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [

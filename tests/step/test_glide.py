@@ -1,0 +1,56 @@
+"""The move with the path summed out."""
+
+import arviz as az
+import numpy as np
+import pymc as pm
+from scipy import stats
+from scipy.special import logsumexp
+
+import pymc_nshmm as ns
+from pymc_nshmm.step.glide import Glide
+from tests.oracle import Oracle, table
+
+FLIP, Y = [[0, 1], [1, 0]], np.array([0, 0, 1, 0, 1, 1])
+
+
+def test_glides_alone_match_quadrature():
+    with pm.Model() as model:
+        rate, noise = pm.Gamma("rate", 2, 1), pm.Dirichlet("noise", [3, 1])
+        z = ns.SemiMarkovChain("z", [0.5, 0.5], FLIP, pm.Poisson.dist(rate), shape=6)
+        pm.Categorical("y", pm.math.stack([noise, noise[::-1]])[z], observed=Y)
+        step = ns.SemiMarkovGibbs(sweeps=1, rng=0)
+    step.updates = []
+    step.glide.directions = [np.array([1, 0.1, -0.1]), np.array([-0.3, 0.2, -0.2])]
+    assert step.glide.names == ["rate", "noise"]
+    point, draws = model.initial_point(), []
+    for _ in range(12_000):
+        point = step.step(point)[0]
+        values = step.sampler.values
+        draws.append([values["rate"], values["noise"][0], point["z"][3]])
+
+    rates, rights = np.arange(0.1, 14, 0.2), np.arange(0.01, 1, 0.02)
+    joint = []
+    for rate in rates:
+        oracle = Oracle([0.5, 0.5], FLIP, [table(stats.poisson(rate), 60)] * 2)
+        paths, priors = oracle.enumerate(np.zeros((6, 2)))
+        hits = (paths == Y).sum(axis=1)
+        readings = np.outer(np.log(rights), hits + 2) + np.outer(np.log1p(-rights), 6 - hits)
+        joint.append(priors + readings + stats.gamma(2).logpdf(rate))
+    mass = np.exp(joint - logsumexp(joint))
+    expected = mass.sum((1, 2)) @ rates, mass.sum((0, 2)) @ rights, mass.sum((0, 1)) @ paths[:, 3]
+    for column, mean in zip(np.array(draws, float).T, expected, strict=True):
+        assert abs(column.mean() - mean) < 4.5 * az.mcse(column[None]) < 0.25 * column.std()
+
+
+def test_only_slow_directions_are_learnt():
+    rng = np.random.default_rng(0)
+    for memory, learnt in [(0.0, 0), (0.99, 1)]:
+        glide, slow = Glide(["x"], lambda values: True), 0.0
+        for _ in range(600):
+            slow = memory * slow + np.sqrt(1 - memory**2) * rng.normal()
+            glide.watch({"x": np.array([slow, -slow, 0, rng.normal()])})
+        glide.learn()
+        assert len(glide.directions) == learnt
+    (direction,) = glide.directions
+    assert direction[0] == -direction[1] and direction[2] == 0
+    assert abs(direction[3]) < 0.3 * abs(direction[0])
