@@ -51,7 +51,9 @@ def _path_logp(op: ChainRV, values: list[Any], rng: Any, *inputs: Any, **_: Any)
     [path] = values
     if path.ndim > 1:
         return pt.vectorize(lambda one: _path_logp(op, [one], rng, *inputs), "(t)->()")(path)
-    return PathDensity(op.rules)(*inputs, path if "int" in path.dtype else path.astype("int64"))[0]
+    if "int" not in path.dtype:
+        path = pt.switch(pt.eq(path, pt.round(path)), path, -1).astype("int64")
+    return PathDensity(op.rules)(*inputs, path)[0]
 
 
 @_support_point.register(ChainRV)

@@ -3,33 +3,29 @@
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
-from scipy.sparse.csgraph import connected_components
 
 from pymc_nshmm.chain import Rules
 from pymc_nshmm.distributions.ops import ChainInputs, StaySummary
 from pymc_nshmm.distributions.typical import typical_value
 
 
-def _reachable_for_ever(weights: np.ndarray) -> np.ndarray:
-    """Which states hold mass in equilibrium, (G, N)."""
-    links, inverse = np.unique(weights.any(axis=1), axis=0, return_inverse=True)
-    masks = []
-    for link in links:
-        count, labels = connected_components(link, connection="strong")
-        closed = [k for k in range(count) if not link[labels == k][:, labels != k].any()]
-        if len(closed) > 1 or not link.any(axis=1).all():
-            raise ValueError(
-                'initial="stationary" needs one equilibrium, but the chain has an absorbing state '
-                "or sets of states that never meet. Give `initial` as probabilities."
-            )
-        masks.append(labels == closed[0])
-    return np.array(masks)[inverse.ravel()]
+def _reachable_from_all(weights: TensorVariable, n_states: int) -> TensorVariable:
+    """(G, N): the states that hold mass in equilibrium, if there is just one equilibrium."""
+    reach = (weights > 0).any(axis=1) | np.eye(n_states, dtype=bool)
+    for _ in range(n_states.bit_length()):
+        reach = (reach[:, :, :, None] & reach[:, None]).any(axis=2)
+    return reach.all(axis=1)
 
 
 def stationary_initial(rules: Rules, inputs: ChainInputs) -> TensorVariable:
     """(G, N). `inputs.initial` is not read."""
     n_states = len(rules.families)
-    recurrent = _reachable_for_ever(typical_value(inputs.weights))
+    recurrent = _reachable_from_all(inputs.weights, n_states)
+    if not (typical_value(recurrent).any(1).all() and typical_value(inputs.weights).any(-1).all()):
+        raise ValueError(
+            'initial="stationary" needs one equilibrium, but the chain has an absorbing state '
+            "or sets of states that never meet. Give `initial` as probabilities."
+        )
     if rules.markov:
         jumps, mean_stay = inputs.weights[:, 0], 1.0
     else:

@@ -250,6 +250,10 @@ def _perform(node: Apply, arrays: list[Any]) -> list[Any]:
             return [np.broadcast_arrays(*arrays)[1].copy()]
         if isinstance(op.scalar_op, ps.Clip):
             return [np.asarray(np.clip(*arrays), node.outputs[0].type.dtype)]
+        dtype = node.outputs[0].type.dtype
+        if dtype.startswith("float") and not node.inputs[0].type.dtype.startswith("float"):
+            # NumPy would work in the integer's type, where the reciprocal of 2 is 0.
+            arrays = [np.asarray(arrays[0], dtype), *arrays[1:]]
     elif isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf:
         return [arrays[0] if all(arrays[1:]) else np.full(np.shape(arrays[0]), -np.inf)]
     elif isinstance(op, OpFromGraph):

@@ -42,6 +42,7 @@ class Symmetry:
             if variable.dtype.startswith("float"):
                 point = self.transformed.to_point([variable], values)
                 for name, value in point.items():
+                    value = np.where(np.isfinite(value), value, 0)  # ties have no ordered form
                     size = 0.1 + 1e-6 * np.abs(value)
                     point[name] = value + size * rng.uniform(-1, 1, value.shape)
                 values = self.transformed.from_point([variable], point, values)
@@ -78,13 +79,13 @@ class Symmetry:
 
     def best_order(self, agreement: np.ndarray) -> list[int]:
         """The symmetry that best matches wanted labels (rows) with present ones (columns)."""
-        order = linear_sum_assignment(agreement, maximize=True)[1].tolist()
+        order = best_match(agreement)
         if self.holds(order):
             return order
         # Only some states are interchangeable: match within each such set.
         order = list(range(len(agreement)))
         for members in self._interchangeable:
-            match = linear_sum_assignment(agreement[np.ix_(members, members)], maximize=True)[1]
+            match = best_match(agreement[np.ix_(members, members)])
             for state, other in zip(members, match, strict=True):
                 order[state] = members[other]
         return order
@@ -100,6 +101,11 @@ class Symmetry:
             else:
                 sets.append([state])
         return sets
+
+
+def best_match(agreement: np.ndarray) -> list[int]:
+    """The column for each row that gives the largest total."""
+    return linear_sum_assignment(agreement, maximize=True)[1].tolist()
 
 
 def swap_order(n_states: int, first: int, second: int) -> list[int]:

@@ -1,11 +1,17 @@
 """The `pm.sample` call that is running.
 
-PyMC tells a step method neither the model when it asks for its competence, nor what will be
-stored. Both are read, never changed, from the caller's frame.
+PyMC tells a step method neither the model when it asks for its competence, nor which initial
+values the user chose, nor what will be stored. They are read, never changed, from its frames.
 """
 
 import inspect
+import uuid
 from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.initial_point import convert_str_to_rv_dict
+from pytensor.graph.basic import Variable
 
 
 def arguments_of(function: str) -> dict[str, Any]:
@@ -16,3 +22,26 @@ def arguments_of(function: str) -> dict[str, Any]:
             return dict(frame.f_locals)
         frame = frame.f_back
     return {}
+
+
+class Call:
+    """What the chains of one call need to know of it, in whichever process they run."""
+
+    def __init__(self, arguments: dict[str, Any], model: pm.Model) -> None:
+        self.id, self.rngs = uuid.uuid4().hex, arguments["rngs"]
+        initvals = arguments["initvals"]
+        self.shares_initvals = initvals is None or isinstance(initvals, dict)
+        declared = {v: x for v, x in model.rvs_to_initial_values.items() if x is not None}
+        self.initvals: list[dict[Variable, Any]] = [
+            declared | convert_str_to_rv_dict(model, own or {})
+            for own in ([initvals] * len(self.rngs) if self.shares_initvals else initvals)
+        ]
+
+    def chain_of(self, rng: np.random.Generator) -> int:
+        """A chain's generator is the one that PyMC spawned for it, or a child of that."""
+        own, keys = _lineage(rng), map(_lineage, self.rngs)
+        return next((k for k, key in enumerate(keys) if own[: len(key)] == key), 0)
+
+
+def _lineage(rng: Any) -> tuple[int, ...]:
+    return tuple(rng.bit_generator.seed_seq.spawn_key)

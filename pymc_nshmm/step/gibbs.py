@@ -1,6 +1,5 @@
 """The step method that PyMC sees."""
 
-import uuid
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
+import pytensor
 from pymc.stats.convergence import SamplerWarning
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence
@@ -21,7 +21,7 @@ from pymc_nshmm.kernels.counts import summarise_stays
 from pymc_nshmm.kernels.parameters import longest_sequence
 from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.randomness import Randomness
-from pymc_nshmm.step.call import arguments_of
+from pymc_nshmm.step.call import Call, arguments_of
 from pymc_nshmm.step.conjugate import Conjugate
 from pymc_nshmm.step.glide import Glide
 from pymc_nshmm.step.missing import imputer
@@ -105,41 +105,65 @@ class SemiMarkovGibbs(BlockedStep):
         if sweeps is not None and not (isinstance(sweeps, int | np.integer) and sweeps >= 1):
             raise ValueError(f"`sweeps` must be a positive integer, not {sweeps!r}.")
         self.model = pm.modelcontext(model).root
-        self._wanted = [vars] if isinstance(vars, Variable) else vars
-        self._sweeps, self._searches, self._first_point = sweeps, search, initial_point
-        self._run, self._chains = uuid.uuid4().hex, arguments_of("sample").get("chains")
+        self._wanted = [vars] if isinstance(vars, Variable | str) else vars
+        self._sweeps, self._searches = sweeps, search
+        if pytensor.config.floatX != "float64":
+            warnings.warn(
+                "Conjugate updates need float64, so parameters go to NUTS, which is far slower. "
+                'Set pytensor.config.floatX = "float64" before building the model.',
+                stacklevel=2,
+            )
+        self._build()
+        self.setup_chain(np.random.default_rng(rng), 0, 0)
+        self._join_call()
+
+    @property
+    def vars(self) -> list[Variable]:
+        # The one thing that every `pm.sample` reads, in its own process, of a step built earlier.
+        self._join_call()
+        return self._vars
+
+    def _join_call(self) -> None:
+        """Do once what the chains of a `pm.sample` call share."""
+        arguments = arguments_of("sample")
+        if "rngs" not in arguments or (self._call and self._call.rngs is arguments["rngs"]):
+            return
+        if not self.sampler.plan.likelihood.is_current():
+            self._build()
+        check_storage(self.sampler.plan, arguments)
         # R-hat is 0 / 0 for a zero weight or a certain state, which no user can change.
         warnings.filterwarnings(
             "ignore", "(invalid value|divide by zero) encountered", RuntimeWarning, r"arviz_stats\."
         )
-        self._build()
-        self.setup_chain(np.random.default_rng(rng), 0, 0)
-        self._starting = False
+        call = Call(arguments, self.model)
+        self.starts = Starts(self.sampler, call if self._searches and self.moves_path else None)
+        self._call: Call | None = call
 
     def _build(self) -> None:
         model, plan = self.model, _current_plan(self.model)
         _plan_for.cache_clear()
         reading = plan.reading
-        wanted = [model.values_to_rvs.get(v, v) for v in self._wanted or plan.variables]
+        wanted = [
+            model[v] if isinstance(v, str) else model.values_to_rvs.get(v, v)
+            for v in self._wanted or plan.variables
+        ]
         if strangers := [str(v) for v in wanted if v not in plan.variables]:
             raise ValueError(
                 f"`vars` holds {', '.join(strangers)}, for which SemiMarkovGibbs has no exact "
                 "update. Leave them out, and PyMC's own samplers take them."
             )
-        sizes = {v: plan.example[v.name].nbytes for v in [reading.path, *reading.missing]}
-        check_storage(reading, sizes, arguments_of("sample"))
-        self.owned = [v for v in model.free_RVs if v in wanted or v in reading.missing]
+        self.owned = [v for v in model.free_RVs if v in wanted + reading.missing + plan.determined]
         self.others = [v for v in model.free_RVs if v not in self.owned]
         # Their bounds, and so their transformed values, may move with the path.
         self._latent = [v for v in self.others if v in reading.dependents]
-        self.vars = [model.rvs_to_values[v] for v in self.owned]
-        self.var_names = tuple(v.name for v in self.vars)
+        self._vars = [model.rvs_to_values[v] for v in self.owned]
+        self.var_names = tuple(v.name for v in self._vars)
         self.sampler = Sampler(plan)
         self.updates = plan.updates(self.owned)
         self.imputers = [imputer(variable, reading) for variable in reading.missing]
         self.moves_path = reading.path in self.owned
         self.sweeps = self._sweeps or int(np.clip(30_000 // self.sampler.table.size, 1, 3))
-        self.starts = Starts(self.sampler, self._first_point, self._searches and self.moves_path)
+        self._call, self.starts = None, Starts(self.sampler, None)
         self._writers = [
             (v.name, model.rvs_to_values[v].name, FORWARD[type(transform)], transform)
             for v in self.owned
@@ -172,6 +196,7 @@ class SemiMarkovGibbs(BlockedStep):
             self._build()
         self.sampler.random, self.sampler.width = Randomness.of(self.rng), FIRST_WIDTH
         self.tune, self._tuning_draws, self._last_draw = tune > 0, tune, tune + draws
+        self._chain = self._call.chain_of(self.rng) if self._call else 0
         self._draw, self._starting, self._written = 0, True, [b""]
         self._log = Log()
         names = [variable.name for update in self.updates for variable in update.variables]
@@ -195,7 +220,7 @@ class SemiMarkovGibbs(BlockedStep):
         if self._written != [point[name].tobytes() for name in self.var_names]:
             values = transformed.from_point(self.model.free_RVs, point, {})
             self.starts.check_path(values)
-            sampler.load(self.starts.begin(point, values) if self._starting else values)
+            sampler.load(self.starts.begin(values, self._chain) if self._starting else values)
             self._starting = False
         elif self.others:
             sampler.values = transformed.from_point(self.others, point, sampler.values)
@@ -260,9 +285,9 @@ class SemiMarkovGibbs(BlockedStep):
             self._log.pressing.append(longest >= self._near_cap)
             if self._draw % 20 == 0:
                 self._log.renumbered.append(self.starts.has_drifted())
-        if self._draw == self._last_draw and self._log.densities and self.moves_path:
-            summary = self._log.summary(self.rng.bit_generator.seed_seq.spawn_key)
-            report = ChainReport(self._run, self._chains, summary, p.cap)
+        if self._draw == self._last_draw and self._log.densities and self.moves_path and self._call:
+            summary = self._log.summary(self._chain)
+            report = ChainReport(self._call.id, len(self._call.rngs), summary, p.cap)
         return {"log_joint": joint + prior, "n_stays": n_stays, "warning": report}
 
 

@@ -41,7 +41,7 @@ class Glide:
         self.seen.clear()
 
     def move(self, sampler: Sampler, likelihood: float) -> tuple[bool, float]:
-        """Propose parameters with a path from their conditional; `likelihood` is the present one."""
+        """Propose parameters, and a path given them. `likelihood` is the present one."""
         rng, before = sampler.random.rng, sampler.snapshot()
         direction = self.directions[rng.integers(len(self.directions))]
         change = direction * rng.standard_normal() * rng.choice([0.7, 2.0])

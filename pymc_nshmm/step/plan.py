@@ -2,9 +2,8 @@
 
 import pymc as pm
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import toposort
-from pytensor.tensor.elemwise import Elemwise
 
+from pymc_nshmm.distributions.transition_weights import WeightsTransform
 from pymc_nshmm.graph.reading import read_model
 from pymc_nshmm.graph.selection import value_parents
 from pymc_nshmm.step.chain_site import ChainSite
@@ -18,10 +17,6 @@ class Plan:
     """A model's reading, and an exact update for each variable that has one."""
 
     def __init__(self, model: pm.Model) -> None:
-        # Unprepared, NumPy takes the reciprocal of an integer 2, as in pm.Gamma(3, 2), to be 0.
-        for node in toposort(model.basic_RVs + model.potentials):
-            if isinstance(node.op, Elemwise):
-                node.op.prepare_node(node, None, None, impl="py")
         self.reading = reading = read_model(model)
         self.example = example = reading.example_values()
         self.likelihood = reading.likelihood
@@ -34,11 +29,22 @@ class Plan:
         self.conjugates = list(find_conjugates(self.uses, reading, example))
         self.means = [v for v, uses in self.uses.items() if is_normal_mean(v, uses, reading.model)]
         self.conjugate_variables = self.means + [rule.variables[0] for rule in self.conjugates]
+        # Such as the weights of two states. NUTS cannot take a vector of length zero.
+        self.determined = [
+            variable
+            for variable, transform in reading.model.rvs_to_transforms.items()
+            if isinstance(transform, WeightsTransform) and not len(transform.free)
+        ]
         self.chain_parents = value_parents(reading.chain_inputs)
 
     @property
     def variables(self) -> list[Variable]:
-        return [self.reading.path, *self.conjugate_variables, *self.reading.missing]
+        return [
+            self.reading.path,
+            *self.conjugate_variables,
+            *self.reading.missing,
+            *self.determined,
+        ]
 
     def updates(self, variables: list[Variable]) -> list[Update]:
         means = {variable: self.uses[variable] for variable in self.means if variable in variables}

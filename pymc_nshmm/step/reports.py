@@ -16,7 +16,7 @@ FEWEST_DRAWS = 100
 
 
 class Summary(NamedTuple):
-    order: tuple[int, ...]  # sorts the chains as PyMC numbers them
+    chain: int
     log_density: float
     error: float
     pressing: float  # the share of draws with a stay near the cap
@@ -31,7 +31,7 @@ class Log:
         self.pressing: list[bool] = []
         self.renumbered: list[bool] = []
 
-    def summary(self, order: tuple[int, ...]) -> Summary:
+    def summary(self, chain: int) -> Summary:
         if len(self.densities) < FEWEST_DRAWS:
             error = np.std(self.densities) or np.inf
         else:
@@ -43,14 +43,14 @@ class Log:
             np.mean(self.pressing),
             np.mean(self.renumbered or 0),
         )
-        return Summary(order, *map(float, figures))
+        return Summary(chain, *map(float, figures))
 
 
 _finished: dict[str, list[Summary]] = {}
 
 
 class ChainReport(SamplerWarning):
-    def __init__(self, run: str, chains: int | None, summary: Summary, cap: int) -> None:
+    def __init__(self, run: str, chains: int, summary: Summary, cap: int) -> None:
         self.kind, self.run, self.chains = WarningType.CONVERGENCE, run, chains
         self.summary, self.cap = summary, cap
 
@@ -61,11 +61,10 @@ class ChainReport(SamplerWarning):
     @cached_property
     def message(self) -> str:
         summaries = _finished.setdefault(self.run, [])
-        summaries[:] = sorted({*summaries, self.summary})
-        if self.chains is not None:
-            if len(summaries) < self.chains:
-                return ""
-            del _finished[self.run]
+        summaries.append(self.summary)
+        if len(summaries) < self.chains:
+            return ""
+        summaries = sorted(_finished.pop(self.run))
         return " ".join(
             filter(None, [_modes(summaries) or _labels(summaries), _cap(summaries, self.cap)])
         )
@@ -82,7 +81,7 @@ def _modes(summaries: list[Summary]) -> str:
         "The chains ended in different modes, so do not pool them. Their mean log densities are "
         f"{', '.join(f'{density:.1f}' for density in densities)}. Keep the highest with "
         f"idata.sel(chain=[{np.argmax(densities)}]) and run more chains to see whether it recurs; "
-        "or help the model with fewer states, tighter priors, `known_states` or `initvals`."
+        "or help the model with fewer states, tighter priors or `known_states`."
     )
 
 
@@ -100,6 +99,7 @@ def _labels(summaries: list[Summary]) -> str:
     if np.mean([summary.renumbered for summary in summaries]) < 0.1:
         return ""
     return (
-        "Some states are so alike that they traded labels during sampling, which spoils R-hat and "
-        "summaries. Use idata = pymc_nshmm.relabel(idata), or fit fewer states."
+        "States traded labels within or between chains, which spoils R-hat and summaries. Use "
+        "idata = pymc_nshmm.relabel(idata), which needs each parameter to be one variable with a "
+        "state axis; or fit fewer states, or tell them apart with priors."
     )

@@ -9,17 +9,18 @@ from itertools import combinations, islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from pymc.distributions.transforms import Ordered
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.chain import Chain
 from pymc_nshmm.graph.evaluate import Values
-from pymc_nshmm.graph.selection import value_parents
-from pymc_nshmm.graph.symmetry import swap_order
+from pymc_nshmm.graph.selection import density_parents
+from pymc_nshmm.graph.symmetry import best_match, swap_order
 from pymc_nshmm.kernels.counts import score_counts
 from pymc_nshmm.kernels.variates import next_seed
 from pymc_nshmm.passes import draw_path
 from pymc_nshmm.step.features import features
-from pymc_nshmm.step.labellings import first_labellings, name_clusters, rearrangements
+from pymc_nshmm.step.labellings import agreement, first_labellings, name_clusters, rearrangements
 from pymc_nshmm.step.optimiser import Optimiser
 from pymc_nshmm.step.sampler import Sampler
 
@@ -36,13 +37,16 @@ class Search:
         self.sampler, plan, reading = sampler, sampler.plan, sampler.reading
         self.n_steps, self.n_states = plan.likelihood.shape
         self.features = features(reading, plan.example)
-        read = value_parents(
-            part
-            for v in reading.dependents
-            for part in (v.owner.inputs if v in reading.model.rvs_to_values else [v])
-        )
+        read = set().union(*map(density_parents, reading.dependents))
         self.for_readings = self._optimiser(read, reading.dependents)
         self.for_chain = self._optimiser(plan.chain_parents - read, [reading.path])
+        self.ordered = [
+            variable
+            for variable, transform in reading.model.rvs_to_transforms.items()
+            if any(
+                isinstance(t, Ordered) for t in getattr(transform, "transform_list", [transform])
+            )
+        ]
         dearness = 10 if self.for_readings else 1
         self.effort = float(np.clip(FULL_EFFORT_STEPS / self.n_steps / dearness, 1 / 3, 1))
 
@@ -61,6 +65,8 @@ class Search:
     def run(self, start: Values, held: Collection[Variable]) -> Values:
         """Search from `start`, leaving the variables in `held` as they are."""
         sampler, plan = self.sampler, self.sampler.plan
+        # An ordered variable needs an initial value just to be valid, so that says nothing.
+        held = [variable for variable in held if variable not in self.ordered]
         updates = plan.updates([v for v in plan.conjugate_variables if v not in held])
         self.on_chain = [u for u in updates if u.variables[0] in plan.chain_parents]
         self.on_readings = [u for u in updates if u not in self.on_chain]
@@ -74,12 +80,12 @@ class Search:
 
         labellings = first_labellings(self.features, self.n_states, sampler.random.rng)
         found = [
-            self._attempt(self._from_labels, labels, mean_stay, 5)
+            self._attempt(self._from_labels, self._named(labels), mean_stay, 5)
             for labels, mean_stay in islice(labellings, round(16 * self.effort))
         ]
         leaders = sorted(found, key=lambda each: -each.score)[: round(4 * self.effort)]
         found = [self._attempt(self._sweep, each.values, 10) for each in leaders]
-        best = self._split_and_merge(max(found, key=lambda each: each.score))
+        self.best = best = self._split_and_merge(max(found, key=lambda each: each.score))
         sampler.load(best.values)
         sampler.read()
         if best.score == -np.inf:
@@ -91,6 +97,33 @@ class Search:
             while any(sampler.swap(order, threshold=1e-6) for order in orders):
                 pass
         return sampler.snapshot()
+
+    def renumber(self, values: Values, pivot: np.ndarray) -> Values:
+        """The mode that `run` just found, numbered like `pivot` if that costs no density."""
+        sampler, path = self.sampler, values[self.sampler.reading.path.name]
+        matches = agreement(pivot, path, self.n_states)
+        order = best_match(matches)
+        if not sampler.symmetry.holds(order):
+            # With a variable per state, say, nothing can be permuted, but it can be fitted again.
+            found = self._attempt(self._from_labels, np.argsort(order)[path], 20, 5)
+            found = self._attempt(self._sweep, found.values, 10)
+            if found.score > self.best.score - 2 * np.sqrt(self.n_states) - 2:
+                return found.values
+        return sampler.symmetry.permute(values, sampler.symmetry.best_order(matches))
+
+    def sorted_states(self, labels: np.ndarray, by_spread: bool) -> np.ndarray:
+        """The labels, from the lowest mean of the first reading, or the least spread, upwards."""
+        reading = self.features[:, :1].sum(axis=1) ** (1 + by_spread)
+        counts = np.bincount(labels, minlength=self.n_states) + 1e-9
+        return np.argsort(np.bincount(labels, reading, self.n_states) / counts)
+
+    def _named(self, labels: np.ndarray) -> np.ndarray:
+        rng = self.sampler.random.rng
+        if self.ordered:
+            return np.argsort(self.sorted_states(labels, by_spread=rng.random() < 0.3))[labels]
+        if self.start_table is None:
+            return labels
+        return name_clusters(labels, self.start_table, self.moves, rng)
 
     def _attempt(self, stage: Callable[..., Found], *arguments: Any) -> Found:
         try:
@@ -105,8 +138,6 @@ class Search:
 
     def _from_labels(self, labels: np.ndarray, mean_stay: float, rounds: int) -> Found:
         sampler, known = self.sampler, self.sampler.chain.known_states
-        if self.start_table is not None:
-            labels = name_clusters(labels, self.start_table, self.moves, sampler.random.rng)
         labels = np.where(known >= 0, known, labels) if known.size else labels
         sampler.load(self.start | {sampler.reading.path.name: labels.astype(sampler.path.dtype)})
 
@@ -151,7 +182,7 @@ class Search:
             )
             for labels in islice(candidates, min(patience, budget)):
                 budget -= 1
-                found = self._attempt(self._from_labels, labels, 20, 2)
+                found = self._attempt(self._from_labels, self._named(labels), 20, 2)
                 if found.score > best.score - 5 * n:  # near enough to catch up once it settles
                     found = self._attempt(self._sweep, found.values, 8)
                 if found.score > best.score + np.sqrt(n):

@@ -1,11 +1,15 @@
 """Where each chain starts, and how all come to number their states alike."""
 
+from collections.abc import Collection
+
 import numpy as np
+from pymc.initial_point import make_initial_point_fn
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.graph.evaluate import Values
-from pymc_nshmm.graph.selection import value_parents
+from pymc_nshmm.graph.symmetry import best_match
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.step.call import Call
 from pymc_nshmm.step.labellings import agreement
 from pymc_nshmm.step.sampler import Sampler
 from pymc_nshmm.step.search import Search
@@ -17,50 +21,39 @@ class Starts:
     """Every chain searches for itself. They share only a pivot: one more search's labels.
 
     States are renumbered during tuning alone, and only by a symmetry of the model, so the draws
-    that are kept come from exact moves.
+    that are kept come from exact moves. With no `call`, there is no search and no pivot.
     """
 
-    def __init__(self, sampler: Sampler, first_point: Values | None, search: bool) -> None:
-        self.sampler, plan, reading = sampler, sampler.plan, sampler.reading
-        self.default = sampler.symmetry.transformed.to_point(reading.model.free_RVs, plan.example)
-        self.given = self._given(first_point or {}, reading.model.free_RVs)
-        self.given |= {
-            v for v, value in reading.model.rvs_to_initial_values.items() if value is not None
-        }
-        # A latent variable per step has no value yet that could tell the states apart.
-        latent = any(variable in reading.model.free_RVs for variable in reading.dependents)
-        self.search = Search(sampler) if search and not latent and reading.n_states > 1 else None
+    def __init__(self, sampler: Sampler, call: Call | None) -> None:
+        self.sampler, self.call, reading = sampler, call, sampler.reading
+        self.search: Search | None = None
         self.pivot: np.ndarray | None = None
         self.aligns = False
-        sampler.random = Randomness.of(np.random.default_rng(0))
-        if self.search and not self.given:
-            path = self.search.run(plan.example, ())[reading.path.name]
-            # Number the states by their first reading, so that the labels mean the same next time.
-            level = self.search.features[:, :1].sum(axis=1)
-            means = np.bincount(path, level, reading.n_states) / (
-                np.bincount(path, None, reading.n_states) + 1e-9
-            )
-            order = sampler.symmetry.best_order(np.eye(reading.n_states)[np.argsort(means)])
-            self.pivot = np.argsort(order)[path]
+        # A latent variable per step has no value yet that could tell the states apart.
+        latent = any(variable in reading.model.free_RVs for variable in reading.dependents)
+        if call and not latent and reading.n_states > 1:
+            self.search = Search(sampler)
+            self.pivot = self._find_pivot(self.search, call)
 
-    def _given(self, point: Values, variables: list[Variable]) -> set[Variable]:
-        """The variables that `initvals` moved from where PyMC would have put them."""
-        model = self.sampler.reading.model
-        given: set[Variable] = set()
-        for variable in variables:
-            name = model.rvs_to_values[variable].name
-            if name in point and not np.allclose(point[name], self.default[name], rtol=1e-9):
-                # A support point follows its parents' initial values.
-                follows = value_parents(variable.owner.inputs) & given
-                if not (follows and np.allclose(point[name], self._default_given(variable, point))):
-                    given.add(variable)
-        return given
+    def _find_pivot(self, search: Search, call: Call) -> np.ndarray:
+        sampler, reading, given = self.sampler, self.sampler.reading, call.initvals[0]
+        sampler.random, start = Randomness.of(np.random.default_rng(0)), sampler.plan.example
+        if given:
+            point = make_initial_point_fn(model=reading.model, overrides=given)(0)
+            start = sampler.symmetry.transformed.from_point(reading.model.free_RVs, point, {})
+            self.check_path(start)
+        path, n = search.run(start, ())[reading.path.name], reading.n_states
+        if call.shares_initvals and self._tell_states_apart(start, given):
+            matches = agreement(self._begin(start, given)[reading.path.name], path, n)
+        else:
+            # Sort the states by their first reading, so that the labels mean the same next time.
+            matches = np.eye(n)[search.sorted_states(path, by_spread=False)]
+        return np.argsort(sampler.symmetry.best_order(matches))[path]
 
-    def _default_given(self, variable: Variable, point: Values) -> np.ndarray:
-        reading, transformed = self.sampler.reading, self.sampler.symmetry.transformed
-        values = transformed.from_point(reading.model.free_RVs, point, {})
-        values[variable.name] = reading.support_point(variable, values)
-        return next(iter(transformed.to_point([variable], values).values()))
+    def _tell_states_apart(self, values: Values, given: Collection[Variable]) -> bool:
+        order = np.roll(np.arange(self.sampler.reading.n_states), 1).tolist()
+        moved = self.sampler.symmetry.permute(values, order)
+        return any(not np.array_equal(moved[v.name], values[v.name]) for v in given)
 
     def check_path(self, values: Values) -> None:
         path, n_states = values[self.sampler.reading.path.name], self.sampler.reading.n_states
@@ -71,27 +64,32 @@ class Starts:
                 "`initvals`, or leave it out."
             )
 
-    def begin(self, point: Values, values: Values) -> Values:
+    def begin(self, values: Values, chain: int) -> Values:
         """The values from which a chain makes its first sweep."""
-        sampler, reading = self.sampler, self.sampler.reading
-        # Another sampler may already have moved its own variables.
-        given = self.given | self._given(point, reading.model.free_RVs) & set(
-            sampler.plan.variables
+        call, n_states = self.call, self.sampler.reading.n_states
+        given = call.initvals[chain] if call else {}
+        # Initial values for this chain alone choose its labels.
+        own_labels = call and not call.shares_initvals and self._tell_states_apart(values, given)
+        self.aligns = self.pivot is not None and not own_labels
+        self.agreement = np.zeros((n_states, n_states))
+        # Another sampler may have moved its variables already, given a path that means nothing.
+        values = self._begin(
+            values if given or not self.search else self.sampler.plan.example, given
         )
-        given -= set(reading.missing)
-        self.aligns = self.pivot is not None and not given
-        self.agreement = np.zeros((reading.n_states, reading.n_states))
+        if self.search and self.pivot is not None and not given:
+            return self.search.renumber(values, self.pivot)
+        return values
+
+    def _begin(self, values: Values, given: Collection[Variable]) -> Values:
+        sampler, reading = self.sampler, self.sampler.reading
         sampler.load(values)
         sampler.chain.check()
         if self.search and reading.path not in given:
-            sampler.load(self.search.run(values if given else sampler.plan.example, given))
-            self.align(1, 1)
-            return sampler.snapshot()
+            return self.search.run(values, given)
         sampler.read()
         if not np.isfinite(sampler.log_path_and_readings()):
-            if reading.path in given:
-                # Keep as much of the user's path as the model allows.
-                sampler.table -= 30 * (sampler.path[:, None] != np.arange(reading.n_states))
+            # Keep as much of the path as the model allows.
+            sampler.table -= 30 * (sampler.path[:, None] != np.arange(reading.n_states))
             sampler.draw_path()
         return sampler.snapshot()
 
@@ -117,5 +115,4 @@ class Starts:
         if not self.aligns or self.pivot is None:
             return False
         matches = agreement(self.pivot, self.sampler.path, len(self.agreement))
-        order = self.sampler.symmetry.best_order(matches)
-        return bool(matches[:, order].trace() - matches.trace() > 0.1 * len(self.pivot))
+        return bool(matches[:, best_match(matches)].trace() - matches.trace() > 0.1 * matches.sum())

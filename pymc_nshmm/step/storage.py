@@ -3,11 +3,9 @@
 import logging
 from typing import Any
 
-import numpy as np
 import psutil
-from pytensor.graph.basic import Variable
 
-from pymc_nshmm.graph.reading import Reading
+from pymc_nshmm.step.plan import Plan
 
 logger = logging.getLogger("pymc.nshmm")
 
@@ -21,16 +19,18 @@ def available_memory() -> int:
     return available
 
 
-def check_storage(reading: Reading, sizes: dict[Variable, int], call: dict[str, Any]) -> None:
-    """`sizes` are the bytes in one draw of each variable; `call` has `pm.sample`'s arguments."""
+def check_storage(plan: Plan, call: dict[str, Any]) -> None:
+    """`call` holds the arguments of `pm.sample`."""
+    reading = plan.reading
     path, names = reading.path, call.get("var_names")
-    if not call or call.get("trace") is not None or (names is not None and path.name not in names):
+    if call.get("trace") is not None or (names is not None and path.name not in names):
         return
     tune = 1000 if call["tune"] is None else call["tune"]
     # PyMC allocates the tuning draws too, and then copies the others.
-    needed = sum(sizes.values()) * call["chains"] * (tune + 2 * call["draws"])
+    per_draw = sum(plan.example[v.name].nbytes for v in [path, *reading.missing])
+    needed = per_draw * call["chains"] * (tune + 2 * call["draws"])
     wanted = [v.name for v in reading.independent if v in reading.model.free_RVs]
-    steps = sizes[path] // np.dtype(path.dtype).itemsize
+    steps = len(plan.example[path.name])
     remedy = (
         f"Leave it out with pm.sample(var_names={wanted}). Every tool in pymc_nshmm works without "
         "it, and sample_states(idata) draws paths afterwards for predictive sampling."

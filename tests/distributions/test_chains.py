@@ -67,6 +67,15 @@ def test_a_forced_switch_is_at_its_step():
     assert chain_of(path).simulate(6, 0).tolist() == [0, 2, 0, 1, 0, 2]
 
 
+def test_the_equilibrium_follows_the_data():
+    with pm.Model() as model:
+        weights = pm.Data("W", [[0, 1, 0], [1, 0, 0], [0.5, 0.5, 0]])
+        path = ns.SemiMarkovChain("z", "stationary", weights, np.ones((3, 1)), shape=1)
+    np.testing.assert_allclose(chain_of(path).initial, [[0.5, 0.5, 0]])
+    pm.set_data({"W": (1 - np.eye(3)) / 2}, model=model)
+    np.testing.assert_allclose(chain_of(path).initial, 1 / 3)
+
+
 def test_many_states_take_a_wider_dtype():
     path = ns.MarkovChain.dist(np.eye(200)[199], np.eye(200), shape=2)
     assert path.dtype == "int16" and chain_of(path).simulate(2, 0).tolist() == [199, 199]

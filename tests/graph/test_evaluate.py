@@ -68,3 +68,8 @@ def test_numba_compiles_once_and_in_advance(model):
     assert len(dispatcher.signatures) == 1
     function({"mu": np.arange(4.0)[::2], "sigma": np.broadcast_to(1.0, ())})
     assert len(dispatcher.signatures) == 1
+
+
+def test_float_functions_of_integers():
+    for _ in range(2):
+        assert evaluate([pt.reciprocal(pt.constant(2))], {})[0] == 0.5

@@ -7,6 +7,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
+from pymc.distributions.transforms import ordered
 from scipy import stats
 from scipy.optimize import linear_sum_assignment
 
@@ -138,6 +139,51 @@ def test_two_states_beside_nuts():
     model = ns.build_model(rng.normal(5.0 * truth), 2, durations="lognormal")
     idata = pm.sample(model=model, **UNCHECKED)
     assert "diverging" in idata.sample_stats and accuracy(idata, truth).min() > 0.98
+
+
+def three_levels(mean, **chain):
+    rng = np.random.default_rng(0)
+    truth = simulate([10, 15, 20], 200, rng)
+    weights, durations = ns.TransitionWeights("W", 1 - np.eye(3)), pm.Poisson.dist([15] * 3)
+    z = ns.SemiMarkovChain("z", np.ones(3) / 3, weights, durations, shape=200)
+    sigma = pm.math.sqrt(pm.InverseGamma("variance", 2, 2, **chain))
+    pm.Normal("y", mean[z], sigma, observed=rng.normal(50 + 10.0 * truth, 2))
+    return truth
+
+
+@pytest.mark.parametrize(
+    ("mean", "variance"),
+    [
+        (lambda: pm.Normal("mean", 60, 20, shape=3), {"initval": 4.0}),
+        (lambda: pm.Normal("mean", 60, 20, shape=3, initval=[55, 60, 65]), {}),
+        (lambda: pm.math.stack([pm.Normal(name, 60, 20) for name in "abc"]), {}),
+        (lambda: pm.Normal("mean", 60, 20, shape=3, transform=ordered, initval=[-1, 0, 1]), {}),
+    ],
+    ids=["unrelated initval", "rough initval", "a variable per state", "ordered"],
+)
+def test_one_mode_and_one_labelling_however_the_means_are_written(mean, variance, caplog):
+    with pm.Model():
+        truth = three_levels(mean(), **variance)
+        idata = pm.sample(**UNCHECKED | {"chains": 4})
+    assert accuracy(idata, truth).min() > 0.98 and not said(caplog)
+
+
+def test_a_step_built_by_hand_serves_several_calls(caplog):
+    with pm.Model():
+        three_levels(pm.Normal("mean", 60, 20, shape=3))
+        step = ns.SemiMarkovGibbs()
+        for start in ([70, 60, 50], [60, 50, 70]):
+            idata = pm.sample(step=step, initvals={"mean": start}, **UNCHECKED)
+            np.testing.assert_allclose(idata.posterior["mean"].mean("draw"), [start] * 2, atol=1)
+    assert not said(caplog)
+
+
+def test_weights_with_nothing_free_never_go_to_nuts():
+    with pm.Model():
+        weights = ns.TransitionWeights("W", 1 - np.eye(2))
+        z = ns.SemiMarkovChain("z", "stationary", weights, pm.Poisson.dist([3, 4]), shape=4)
+        pm.Normal("y", 9.0 * z, observed=[0, 0, 9, 9])
+        assert (pm.sample(**UNCHECKED).posterior["z"] == [0, 0, 1, 1]).all()
 
 
 @pytest.mark.parametrize(
