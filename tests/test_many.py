@@ -10,7 +10,8 @@ from numba.core import event
 from threadpoolctl import threadpool_info
 
 from pymc_nshmm.build import build_model
-from pymc_nshmm.many import _reusing_mode, sample_many
+from pymc_nshmm.many import sample_many
+from pymc_nshmm.many.linker import reusing_mode
 
 OPTIONS = dict(
     draws=200,
@@ -76,7 +77,7 @@ def test_reused_code_runs_in_place_operations_in_a_safe_order():
         rows, y = np.random.default_rng(size).integers(3, size=(2, size))
         with pm.Model() as model:
             pm.Categorical("y", pm.Dirichlet("p", np.ones((3, 3)))[rows], observed=y)
-        logp = model.compile_logp(model.observed_RVs, mode=_reusing_mode())
+        logp = model.compile_logp(model.observed_RVs, mode=reusing_mode())
         assert logp(model.initial_point()) == pytest.approx(-size * np.log(3))
 
 

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,36 +12,22 @@ from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.distributions.chain_rv import ChainRV
-from pymc_nshmm.distributions.transition_weights import WeightsTransform
 from pymc_nshmm.graph.evaluate import Values
 from pymc_nshmm.graph.selection import value_parents
 from pymc_nshmm.kernels.counts import summarise_stays
 from pymc_nshmm.kernels.parameters import longest_sequence
 from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.step.assignment import claims, take_plan
 from pymc_nshmm.step.call import Call, arguments_of
 from pymc_nshmm.step.conjugate import Conjugate
 from pymc_nshmm.step.glide import Glide
 from pymc_nshmm.step.missing import imputer
-from pymc_nshmm.step.plan import Plan
-from pymc_nshmm.step.priors import FORWARD
 from pymc_nshmm.step.reports import ChainReport, Log
 from pymc_nshmm.step.sampler import MOVES, Sampler
 from pymc_nshmm.step.starts import Starts
 from pymc_nshmm.step.storage import check_storage
-
-
-@lru_cache(maxsize=1)
-def _plan_for(model: pm.Model, *contents: Variable) -> Plan:
-    """PyMC asks about each variable in turn, and then builds the step."""
-    return Plan(model)
-
-
-def _current_plan(model: pm.Model) -> Plan:
-    if not _plan_for(model, *model.basic_RVs, *model.potentials).likelihood.is_current():
-        _plan_for.cache_clear()
-    return _plan_for(model, *model.basic_RVs, *model.potentials)
+from pymc_nshmm.step.writer import Writer
 
 
 class SemiMarkovGibbs(BlockedStep):
@@ -140,8 +125,7 @@ class SemiMarkovGibbs(BlockedStep):
         self._call: Call | None = call
 
     def _build(self) -> None:
-        model, plan = self.model, _current_plan(self.model)
-        _plan_for.cache_clear()
+        model, plan = self.model, take_plan(self.model)
         reading = plan.reading
         wanted = [
             model[v] if isinstance(v, str) else model.values_to_rvs.get(v, v)
@@ -164,12 +148,7 @@ class SemiMarkovGibbs(BlockedStep):
         self.moves_path = reading.path in self.owned
         self.sweeps = self._sweeps or int(np.clip(30_000 // self.sampler.table.size, 1, 3))
         self._call, self.starts = None, Starts(self.sampler, None)
-        self._writers = [
-            (v.name, model.rvs_to_values[v].name, FORWARD[type(transform)], transform)
-            for v in self.owned
-            if v not in reading.missing
-            for transform in [model.rvs_to_transforms[v]]
-        ]
+        self._writer = Writer([v for v in self.owned if v not in reading.missing], model)
         self._rates = [u for u in self.updates if isinstance(u, Conjugate) and u.draw is None]
         p = plan.chain.p
         learnt = "table" not in plan.chain.pools or any(
@@ -179,16 +158,7 @@ class SemiMarkovGibbs(BlockedStep):
 
     @staticmethod
     def competence(var: Variable, has_grad: bool) -> Competence:
-        if isinstance(var.owner.op, ChainRV):
-            return Competence.IDEAL
-        call = arguments_of("assign_step_methods")
-        model = call.get("model") or pm.Model.get_context(error_if_none=False)
-        paths = [v for v in model.free_RVs if isinstance(v.owner.op, ChainRV)] if model else []
-        if len(paths) != 1 or model.rvs_to_values[paths[0]] in call.get("assigned_vars", ()):
-            return Competence.INCOMPATIBLE
-        return (
-            Competence.IDEAL if var in _current_plan(model).variables else Competence.INCOMPATIBLE
-        )
+        return Competence.IDEAL if claims(var) else Competence.INCOMPATIBLE
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
@@ -200,19 +170,9 @@ class SemiMarkovGibbs(BlockedStep):
         self._draw, self._starting, self._written = 0, True, [b""]
         self._log = Log()
         names = [variable.name for update in self.updates for variable in update.variables]
-        self.glide = Glide(names if self.moves_path and "path" in self.moves else [], self._inside)
-
-    def _inside(self, values: Values) -> bool:
-        """Whether every owned variable is within its support, where its transform is finite."""
-        try:
-            with np.errstate(all="ignore"):
-                return all(
-                    np.isfinite(forward(transform, values[name])).all()
-                    and (not isinstance(transform, WeightsTransform) or values[name].min() >= 0)
-                    for name, _, forward, transform in self._writers
-                )
-        except np.linalg.LinAlgError:
-            return False
+        self.glide = Glide(
+            names if self.moves_path and "path" in self.moves else [], self._writer.can_hold
+        )
 
     def step(self, point: Values) -> tuple[Values, list[dict[str, Any]]]:
         sampler, transformed = self.sampler, self.sampler.symmetry.transformed
@@ -246,11 +206,9 @@ class SemiMarkovGibbs(BlockedStep):
         if self._draw <= self._tuning_draws:
             everything |= self._tune()
 
-        point = dict(point)
         for missing in self.imputers:
             missing.redraw(sampler.values, self.rng)
-        for name, key, forward, transform in self._writers:
-            point[key] = forward(transform, sampler.values[name])
+        point = point | self._writer.to_point(sampler.values)
         changed = self.others if everything or rates["swap"] else self._latent
         if self.imputers or changed:
             point |= transformed.to_point(changed + sampler.reading.missing, sampler.values)

@@ -14,7 +14,6 @@ from scipy.special import betaln, gammaln, multigammaln
 from pymc_nshmm.distributions import InverseWishart, TransitionWeights
 from pymc_nshmm.distributions.transition_weights import WeightsTransform
 from pymc_nshmm.kernels.variates import (
-    centred_logs,
     dirichlet_density,
     dirichlet_variates,
     gamma_variates,
@@ -143,23 +142,4 @@ PRIORS: dict[Any, Prior] = {
         _wishart_density,
         {("covariance", -1): _draw_precisions},
     ),
-}
-
-
-def _log_cholesky(transform: Any, value: np.ndarray) -> np.ndarray:
-    root, p = np.linalg.cholesky(value), value.shape[-1]
-    root[..., range(p), range(p)] = np.log(root[..., range(p), range(p)])
-    return np.ascontiguousarray(root[..., np.tri(p, dtype=bool)])
-
-
-# PyMC's forward transforms in numpy: interpreting their graphs would cost more than a sweep.
-FORWARD: dict[type, Callable[[Any, np.ndarray], np.ndarray]] = {
-    type(None): lambda _, value: value.copy(),
-    type(log): lambda _, value: np.asarray(np.log(value)),
-    type(logodds): lambda _, value: np.asarray(np.log(value / (1 - value))),
-    type(simplex): lambda _, value: centred_logs(value.reshape(-1, value.shape[-1])).reshape(
-        *value.shape[:-1], value.shape[-1] - 1
-    ),
-    WeightsTransform: lambda t, value: np.log(value.take(t.free) / value.take(t.reference)),
-    CholeskyCovTransform: _log_cholesky,
 }

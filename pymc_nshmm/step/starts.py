@@ -33,7 +33,7 @@ class Starts:
         latent = any(variable in reading.model.free_RVs for variable in reading.dependents)
         if call and not latent and reading.n_states > 1:
             self.search = Search(sampler)
-            self.pivot = self._find_pivot(self.search, call)
+            self.pivot = self._find_pivot(self.search, call) if len(call.rngs) > 1 else None
 
     def _find_pivot(self, search: Search, call: Call) -> np.ndarray:
         sampler, reading, given = self.sampler, self.sampler.reading, call.initvals[0]
@@ -42,13 +42,16 @@ class Starts:
             point = make_initial_point_fn(model=reading.model, overrides=given)(0)
             start = sampler.symmetry.transformed.from_point(reading.model.free_RVs, point, {})
             self.check_path(start)
-        path, n = search.run(start, ())[reading.path.name], reading.n_states
-        if call.shares_initvals and self._tell_states_apart(start, given):
-            matches = agreement(self._begin(start, given)[reading.path.name], path, n)
-        else:
-            # Sort the states by their first reading, so that the labels mean the same next time.
-            matches = np.eye(n)[search.sorted_states(path, by_spread=False)]
+        path = search.run(start, ())[reading.path.name]
+        if not (call.shares_initvals and self._tell_states_apart(start, given)):
+            return self._sorted(search, path)
+        matches = agreement(self._begin(start, given)[reading.path.name], path, reading.n_states)
         return np.argsort(sampler.symmetry.best_order(matches))[path]
+
+    def _sorted(self, search: Search, path: np.ndarray) -> np.ndarray:
+        """Number the states by their first reading, so that labels mean the same next time."""
+        matches = np.eye(search.n_states)[search.sorted_states(path, by_spread=False)]
+        return np.argsort(self.sampler.symmetry.best_order(matches))[path]
 
     def _tell_states_apart(self, values: Values, given: Collection[Variable]) -> bool:
         order = np.roll(np.arange(self.sampler.reading.n_states), 1).tolist()
@@ -70,15 +73,17 @@ class Starts:
         given = call.initvals[chain] if call else {}
         # Initial values for this chain alone choose its labels.
         own_labels = call and not call.shares_initvals and self._tell_states_apart(values, given)
-        self.aligns = self.pivot is not None and not own_labels
+        self.aligns = not own_labels
         self.agreement = np.zeros((n_states, n_states))
         # Another sampler may have moved its variables already, given a path that means nothing.
         values = self._begin(
             values if given or not self.search else self.sampler.plan.example, given
         )
-        if self.search and self.pivot is not None and not given:
-            return self.search.renumber(values, self.pivot)
-        return values
+        if given or not self.search:
+            return values
+        if self.pivot is None:  # a lone chain is its own
+            self.pivot = self._sorted(self.search, values[self.sampler.reading.path.name])
+        return self.search.renumber(values, self.pivot)
 
     def _begin(self, values: Values, given: Collection[Variable]) -> Values:
         sampler, reading = self.sampler, self.sampler.reading

@@ -1,0 +1,40 @@
+"""Which variables the step method claims when `pm.sample` asks."""
+
+from functools import lru_cache
+
+import pymc as pm
+from pytensor.graph.basic import Variable
+
+from pymc_nshmm.distributions.chain_rv import ChainRV
+from pymc_nshmm.step.call import arguments_of
+from pymc_nshmm.step.plan import Plan
+
+
+@lru_cache(maxsize=1)
+def _plan_for(model: pm.Model, *contents: Variable) -> Plan:
+    """PyMC asks about each variable in turn, and then builds the step."""
+    return Plan(model)
+
+
+def _current_plan(model: pm.Model) -> Plan:
+    if not _plan_for(model, *model.basic_RVs, *model.potentials).likelihood.is_current():
+        _plan_for.cache_clear()
+    return _plan_for(model, *model.basic_RVs, *model.potentials)
+
+
+def take_plan(model: pm.Model) -> Plan:
+    """A plan that no other step shares."""
+    plan = _current_plan(model)
+    _plan_for.cache_clear()
+    return plan
+
+
+def claims(variable: Variable) -> bool:
+    if isinstance(variable.owner.op, ChainRV):
+        return True
+    call = arguments_of("assign_step_methods")
+    model = call.get("model") or pm.Model.get_context(error_if_none=False)
+    paths = [v for v in model.free_RVs if isinstance(v.owner.op, ChainRV)] if model else []
+    if len(paths) != 1 or model.rvs_to_values[paths[0]] in call.get("assigned_vars", ()):
+        return False
+    return variable in _current_plan(model).variables

@@ -1,0 +1,53 @@
+"""Write the step's own variables into PyMC's point."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.transforms import CholeskyCovTransform, log, logodds, simplex
+from pytensor.graph.basic import Variable
+
+from pymc_nshmm.distributions.transition_weights import WeightsTransform
+from pymc_nshmm.graph.evaluate import Values
+from pymc_nshmm.kernels.variates import centred_logs
+
+
+def _log_cholesky(transform: Any, value: np.ndarray) -> np.ndarray:
+    root, p = np.linalg.cholesky(value), value.shape[-1]
+    root[..., range(p), range(p)] = np.log(root[..., range(p), range(p)])
+    return np.ascontiguousarray(root[..., np.tri(p, dtype=bool)])
+
+
+# PyMC's forward transforms in numpy: interpreting their graphs would cost more than a sweep.
+FORWARD: dict[type, Callable[[Any, np.ndarray], np.ndarray]] = {
+    type(None): lambda _, value: value.copy(),
+    type(log): lambda _, value: np.asarray(np.log(value)),
+    type(logodds): lambda _, value: np.asarray(np.log(value / (1 - value))),
+    type(simplex): lambda _, value: centred_logs(value.reshape(-1, value.shape[-1])).reshape(
+        *value.shape[:-1], value.shape[-1] - 1
+    ),
+    WeightsTransform: lambda t, value: np.log(value.take(t.free) / value.take(t.reference)),
+    CholeskyCovTransform: _log_cholesky,
+}
+
+
+class Writer:
+    def __init__(self, variables: Sequence[Variable], model: pm.Model) -> None:
+        self.entries = [
+            (v.name, model.rvs_to_values[v].name, model.rvs_to_transforms[v]) for v in variables
+        ]
+
+    def to_point(self, values: Values) -> Values:
+        return {key: FORWARD[type(how)](how, values[name]) for name, key, how in self.entries}
+
+    def can_hold(self, values: Values) -> bool:
+        """Whether every variable is within its support, where its transform is finite."""
+        # Weights are stored as ratios, which two negative entries would pass.
+        weights = (values[name] for name, _, how in self.entries if type(how) is WeightsTransform)
+        try:
+            with np.errstate(all="ignore"):
+                finite = all(np.isfinite(value).all() for value in self.to_point(values).values())
+        except np.linalg.LinAlgError:
+            return False
+        return finite and all(rows.min() >= 0 for rows in weights)
