@@ -40,7 +40,7 @@ NEGLIGIBLE = 1e-18
 DONE, TOO_NARROW, NOT_A_NUMBER = -1, -2, -3
 
 
-FADED = 1e-40  # entries all below this call for a change of scale
+FADED = 1e-60  # entries all below this call for a change of scale
 
 
 MANY_STATES = 12  # from here on, loops over states are long enough to vectorise
@@ -173,8 +173,6 @@ def _forward_stays(
     start, stop = max(tables.bounds[sequence], 0), tables.bounds[sequence + 1]
     states, predict = m.entry.shape[1], m.predicted.shape[0] > 0
     shared = start_sequence(tables, m, w, start, stop)
-    # BLOCK again, but a loop of known length would be unrolled instead of vectorised.
-    block = (tables.padded.shape[3] - tables.stays.shape[3]) // 2
     for step in range(start, stop):
         for i in range(states):
             own, ending, held = w.states[i], 0.0, 0.0
@@ -185,9 +183,9 @@ def _forward_stays(
                 unit = 1 / own.scale
                 entry = w.entries[i, np.uint64(step - start)] = max(m.entry[step, i], 0.0) * unit
                 own.doubt += unit
-                ending = add_entry(own, entry, step - own.block, PMF, block)
+                ending = add_entry(own, entry, step - own.block, PMF)
                 if predict:
-                    held = add_entry(own, entry, step - own.block, SURVIVAL, block)
+                    held = add_entry(own, entry, step - own.block, SURVIVAL)
             if predict:
                 m.predicted[step, i] = state_mass(
                     tables, m, stays, own, held, start, step, i, SURVIVAL

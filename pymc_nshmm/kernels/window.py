@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pymc_nshmm.kernels.durations import SURVIVAL
-from pymc_nshmm.kernels.jit import inlined, loop, vectorised
+from pymc_nshmm.kernels.jit import inlined, loop
 from pymc_nshmm.kernels.messages import (
     Messages,
     Stays,
@@ -18,6 +18,7 @@ from pymc_nshmm.kernels.messages import (
 )
 from pymc_nshmm.kernels.parameters import NO_CAP, group_at
 from pymc_nshmm.kernels.tables import BLOCK, Tables, one_table
+from pymc_nshmm.kernels.vectors import accumulate
 from pymc_nshmm.kernels.wide import (
     TRUSTED,
     less,
@@ -36,8 +37,9 @@ STATE = np.dtype(
         ("span", "i8"),  # the most stays that can be live
         ("block", "i8"),  # the step at which `ahead` was summed
         ("due", "i8"),  # the step after which to prune again
-        ("ahead", "f8", 2 * BLOCK),  # the sums at the block's steps, under PMF and SURVIVAL
-        ("head", "f8", 4 * BLOCK),  # the first columns of those two rows of `padded`
+        ("newest", "f8", (1,)),  # the entry of this step
+        ("ahead", "f8", (2, BLOCK)),  # the sums at the block's steps, under PMF and SURVIVAL
+        ("head", "f8", (2, 2 * BLOCK)),  # the first columns of those two rows of `padded`
     ]
 )
 
@@ -51,40 +53,22 @@ class Window(NamedTuple):
     best: np.ndarray  # (G,), room for pruning
 
 
-@vectorised
-def _sum_ahead(entries: np.ndarray, padded: np.ndarray, ahead: np.ndarray) -> None:
-    """What stays that began before a block, the oldest first, add at each of its steps."""
-    count = entries.size
-    ahead[:] = 0.0
-    for k in range(0, count - 3, 4):
-        a, b, c, d = entries[k], entries[k + 1], entries[k + 2], entries[k + 3]
-        age = BLOCK + count - k
-        pa, pb, pc, pd = padded[age:], padded[age - 1 :], padded[age - 2 :], padded[age - 3 :]
-        for j in range(ahead.size):
-            ahead[j] += (a * pa[j] + b * pb[j]) + (c * pc[j] + d * pd[j])
-    for k in range(count - count % 4, count):
-        a, pa = entries[k], padded[BLOCK + count - k :]
-        for j in range(ahead.size):
-            ahead[j] += a * pa[j]
-
-
 @loop
 def start_block(tables: Tables, m: Messages, w: Window, start: int, step: int, state: int) -> None:
     g, own = group_at(tables.stays, tables.group, start), w.states[state]
     entries = w.entries[state, m.oldest[step, state] - start : step - start]
     for kind in range(2 if m.predicted.shape[0] else 1):
-        ahead = own.ahead[kind * BLOCK : (kind + 1) * BLOCK]
-        _sum_ahead(entries, tables.padded[g, state, kind], ahead)
+        own.ahead[kind, :] = 0.0
+        accumulate(own.ahead[kind], entries, tables.padded[g, state, kind], BLOCK + entries.size)
     own.block = step
 
 
 @inlined
-def add_entry(own: Any, entry: float, inside: int, kind: int, block: int) -> float:
+def add_entry(own: Any, entry: float, inside: int, kind: int) -> float:
     """Add the newest stay to the block's sums, and return this step's."""
-    ahead, head = np.uint64(kind * BLOCK), np.uint64((2 * kind + 1) * BLOCK)
-    mass = own.ahead[ahead + np.uint64(inside)] + entry * own.head[head]
-    for j in range(block):
-        own.ahead[ahead + np.uint64(j)] += entry * own.head[head + np.uint64(j - inside)]
+    mass = own.ahead[kind, np.uint64(inside)] + entry * own.head[kind, BLOCK]
+    own.newest[0] = entry
+    accumulate(own.ahead[kind], own.newest, own.head[kind], BLOCK - inside)
     return mass
 
 
@@ -166,5 +150,5 @@ def start_sequence(tables: Tables, m: Messages, w: Window, start: int, stop: int
         own.due = _next_pruning(own.span, width, start - 1, 0)
         for kind in range(0 if tables.markov else 2):
             for j in range(2 * BLOCK):
-                own.head[2 * kind * BLOCK + j] = tables.padded[g, i, kind, j]
+                own.head[kind, j] = tables.padded[g, i, kind, j]
     return shared
