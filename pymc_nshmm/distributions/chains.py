@@ -14,7 +14,6 @@ from pymc_nshmm.distributions.chain_rv import ChainInputs, ChainRV
 from pymc_nshmm.distributions.durations import as_floats, read_durations
 from pymc_nshmm.distributions.stationary import stationary_initial
 from pymc_nshmm.distributions.typical import is_fixed, shape_of, typical_value
-from pymc_nshmm.kernels.tails import LOG_TABLE, TABLE
 
 
 def _with_groups(name: str, value: Any, core: tuple[int | str, ...], grouped: bool) -> Any:
@@ -74,9 +73,8 @@ def _check_values(rules: Rules, inputs: ChainInputs) -> None:
     initial, weights, durations, *layout = map(typical_value, inputs)
     if not is_fixed(inputs.durations):
         # A valid model may centre a prior outside the family's range, so check only the shape.
-        durations = np.ones_like(durations)
-        for state, (family, _) in enumerate(rules.families):
-            durations[:, state] /= durations.shape[2] if family in (TABLE, LOG_TABLE) else 1
+        # Equal shares of 1 are valid in a table and in every family.
+        durations = np.full_like(durations, 1 / durations.shape[2])
     Chain.from_parameters(rules, initial, weights, durations, *layout)
 
 

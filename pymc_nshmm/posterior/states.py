@@ -190,10 +190,8 @@ def _best_draw(fit: Fit, rng: np.random.Generator) -> np.ndarray:
         return stored[np.unravel_index(np.nanargmax(density), density.shape)].to_numpy()
 
     reading = fit.reading
-    counted = [reading.path, *reading.dependents, *reading.missing]
-    others = [v for v in fit.model.basic_RVs + fit.model.potentials if v not in counted]
-    fit.load(others)
-    rest = compile_values([reading.log_density(others)], fit.model.free_RVs, jit=False)
+    fit.load(reading.independent)
+    rest = compile_values([reading.log_density(reading.independent)], fit.model.free_RVs, jit=False)
     if stored is not None:
         stored = stored.isel(draw=fit.picked)
     best, highest = np.empty(0), -np.inf
