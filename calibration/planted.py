@@ -119,8 +119,8 @@ FAULTS = [
     Fault(
         "A variance gains one degree of freedom too many per reading",
         "step/priors.py",
-        "prior[0] + number / 2",
-        "prior[0] + number",
+        "evidence / 2",
+        "evidence / [[1], [2]]",
         f"{READING}[variance]",
     ),
     Fault(
@@ -133,16 +133,43 @@ FAULTS = [
     Fault(
         "A missing channel is filled with its mean when a covariance is drawn",
         "graph/gaussian.py",
-        "complete_residuals(errors[rows], absent, covariance, random.rng)",
-        "np.where(absent, 0, errors[rows])",
+        "np.where(absent, means + errors,",
+        "np.where(absent, means,",
         "test_conjugate.py::test_matrices[missing_channels]",
     ),
     Fault(
         "Regression noise uses the transposed Cholesky factor",
-        "step/means.py",
-        "np.linalg.cholesky(precision)",
-        "np.linalg.cholesky(precision).mT",
+        "kernels/gaussian.py",
+        """        for a in range(width):
+            x[a] = (x[a] - _dot(root[a * width :], x, a)) / root[a * width + a]
+        _add_multiple(x, 1.0, noise[low:], width)
+""",
+        """        for a in range(width):
+            x[a] += root[a * width + a : width**2 : width] @ noise[low + a : low + width]
+            x[a] = (x[a] - _dot(root[a * width :], x, a)) / root[a * width + a]
+""",
         f"{PLAN}[lag]",
+    ),
+    Fault(
+        "The mirror image of a Gamma variable is never rejected",
+        "kernels/variates.py",
+        "if u < 1 + least or",
+        "if True or",
+        "test_mirror.py::test_gammas[1.0-True]",
+    ),
+    Fault(
+        "A Dirichlet row is mirrored at its mean scale, not a random one",
+        "kernels/variates.py",
+        "scale = _gamma_variate(stream, shape) if",
+        "scale = shape if",
+        "test_mirror.py::test_dirichlets[True]",
+    ),
+    Fault(
+        "A mean stops half way to its mirror image",
+        "step/means.py",
+        "change += change",
+        "pass",
+        f"{READING}[slope]",
     ),
     Fault(
         "A Potential does not stop a conjugate update",

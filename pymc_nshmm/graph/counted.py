@@ -95,7 +95,7 @@ class CountedLikelihood:
         self.constant = np.bincount(rows.steps, constant, n_steps)
 
     def add_to(self, table: np.ndarray, values: Values, overwrite: bool) -> None:
-        parameter = self.pools[self.role](values)[self.index]
+        parameter = self.pools[self.role](values).take(self.index)
         if self.role == "probability":
             parameter = np.concatenate([parameter, 1 - parameter], axis=1)
         elif self.role == "rate":
@@ -105,7 +105,14 @@ class CountedLikelihood:
     def row_sums(self, role: str, pool: np.ndarray) -> np.ndarray:
         return pool[self.index].sum(axis=1)
 
-    def evidence(self, role: str, values: Values, path: np.ndarray, random: Any) -> np.ndarray:
-        """Each sufficient statistic, summed onto the entries of the pool."""
-        statistics = 1 if role == "simplex" else 2
-        return tally_counted(path, *self._sparse, self.index, statistics, self.pools[role].size)
+    def add_evidence(
+        self,
+        totals: np.ndarray,
+        start: int,
+        role: str,
+        values: Values,
+        path: np.ndarray,
+        random: Any,
+    ) -> None:
+        """Add the sufficient statistics, a row each, for the pool's entries from `start` on."""
+        tally_counted(totals, start, path, *self._sparse, self.index, 1 if role == "simplex" else 2)

@@ -1,7 +1,6 @@
 """Normal and multivariate Normal likelihoods, with regression means and missing channels."""
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from pymc_nshmm.graph.evaluate import Values
 from pymc_nshmm.graph.linear import affine_roots, regression
 from pymc_nshmm.graph.rows import Kinds, Rows
 from pymc_nshmm.graph.selection import Pool, Unrecognised, value_parents
-from pymc_nshmm.kernels.emissions import add_gaussian, residuals, tally_products, whiten
+from pymc_nshmm.kernels.gaussian import add_gaussian, add_scatter, tally_moments, whiten
 from pymc_nshmm.randomness import Randomness
 
 
@@ -57,55 +56,70 @@ class GaussianLikelihood:
             ).any()
         ):
             raise Unrecognised
-        centre, self.features, means = _read_mean(rows)
+        centre, features, means = _read_mean(rows)
         self.pools = {"mean": centre, "covariance" if multivariate else "variance": spread}
         self._spread = spread
         self.kind, (self.mean_index, variance_index, self.absent) = Kinds.join(
             [means, variances, Kinds.of(rows.absent)]
         )
-        self.variance_index = variance_index.reshape(len(self.absent), -1, channels, channels)
+        self.mean_index = np.ascontiguousarray(self.mean_index)
+        self.variance_index = variance_index.reshape(
+            len(self.absent), -1, channels, channels
+        ).copy()
+        self._whitening = np.zeros(self.variance_index.shape)
         order = np.argsort(self.kind, kind="stable")
-        self.kind, self.features = self.kind[order], self.features[order]
-        self.readings, self.steps = rows.readings[order], rows.steps[order]
+        self.kind, self.steps = self.kind[order], rows.steps[order]
+        self.data = np.vstack([features[order].T, rows.readings[order].T]).copy()
+        edges = np.searchsorted(self.kind, np.arange(len(self.absent) + 1))
+        self._layout = self.steps.astype(np.uint64), edges
+        n_steps = len(rows.example[rows.path.name])
+        self._fills_table = bool((np.bincount(self.steps, minlength=n_steps) == 1).all())
         self.incomplete = np.flatnonzero(self.absent.any(axis=1)[self.kind])
 
-    def _covariances(self, values: Values) -> np.ndarray:
-        return self._spread(values)[self.variance_index]
+    @property
+    def readings(self) -> np.ndarray:
+        return self.data[self.mean_index.shape[2] :].T
 
     def _coefficients(self, values: Values) -> np.ndarray:
-        return np.ascontiguousarray(self.pools["mean"](values)[self.mean_index])
+        return self.pools["mean"](values).take(self.mean_index)
+
+    def _whiten(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        constants = whiten(self._spread(values), self.variance_index, self.absent, self._whitening)
+        return self._whitening, constants
 
     def add_to(self, table: np.ndarray, values: Values, overwrite: bool) -> None:
-        data = self.steps, self.kind, self.features, self.readings
-        whitening = whiten(self._covariances(values), self.absent)
-        add_gaussian(table, *data, self._coefficients(values), *whitening, overwrite)
+        if overwrite and not self._fills_table:
+            table[:], overwrite = 0.0, False
+        coefficients = self._coefficients(values)
+        add_gaussian(
+            table, *self._layout, self.data, coefficients, *self._whiten(values), overwrite
+        )
 
-    def _residuals(self, values: Values, path: np.ndarray) -> np.ndarray:
-        data = self.steps, self.kind, self.features, self.readings
-        return residuals(path, *data, self._coefficients(values))
+    def _completed(self, values: Values, path: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The data, with each absent channel drawn given the others."""
+        data, rows, features = self.data.copy(), self.incomplete, self.mean_index.shape[2]
+        cells, absent = (self.kind[rows], path[self.steps[rows]]), self.absent[self.kind[rows]]
+        means = np.vecmat(data[:features, rows].T, self._coefficients(values)[cells])
+        covariance = self._spread(values)[self.variance_index[cells]]
+        errors = complete_residuals(self.readings[rows] - means, absent, covariance, rng)
+        data[features:, rows] = np.where(absent, means + errors, self.readings[rows]).T
+        return data
 
-    def _tally(self, path: np.ndarray, left: np.ndarray, right: np.ndarray) -> Any:
-        return tally_products(path, self.steps, self.kind, left, right, *self.mean_index.shape[:2])
+    def add_evidence(
+        self,
+        totals: np.ndarray,
+        start: int,
+        role: str,
+        values: Values,
+        path: np.ndarray,
+        random: Randomness,
+    ) -> None:
+        """Add the residuals' number and scatter, for the pool's entries from `start` on."""
+        data = self._completed(values, path, random.rng) if self.incomplete.size else self.data
+        moments = tally_moments(path, *self._layout, data, self._coefficients(values))
+        add_scatter(totals, start, self.variance_index, moments)
 
-    def evidence(
-        self, role: str, values: Values, path: np.ndarray, random: Randomness
-    ) -> np.ndarray:
-        """The scatter of the residuals and their number, on the entries of the variances' pool."""
-        errors, rows = self._residuals(values, path), self.incomplete
-        if rows.size:
-            covariance = self._covariances(values)[self.kind[rows], path[self.steps[rows]]]
-            absent = self.absent[self.kind[rows]]
-            errors[rows] = complete_residuals(errors[rows], absent, covariance, random.rng)
-        scatter, number = self._tally(path, errors, errors)
-        entries, size = self.variance_index.ravel(), self.pools[role].size
-        number = np.repeat(number, self.readings.shape[1] ** 2)
-        return np.array([np.bincount(entries, each, size) for each in (scatter.ravel(), number)])
-
-    def curvature(self, values: Values, path: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log density's gradient and negative Hessian in each kind and state's coefficients."""
-        whitening = whiten(self._covariances(values), self.absent)[0]
-        precision = whitening.mT @ whitening
-        gram = self._tally(path, self.features, self.features)[0]
-        pull = self._tally(path, self.features, self._residuals(values, path))[0]
-        hessian = gram[:, :, :, None, :, None] * precision[:, :, None, :, None, :]
-        return pull @ precision, hessian
+    def factors(self, values: Values, path: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The moments and whitening of each kind and state, as `add_factors` takes them."""
+        moments = tally_moments(path, *self._layout, self.data, self._coefficients(values))
+        return moments, self._whiten(values)[0]

@@ -170,7 +170,16 @@ class Pool:
         parents = [parent.name for parent in value_parents(roots)]
         return roots, parents, compile_values(roots, self.free, jit=False)
 
+    @cached_property
+    def _only(self) -> str | None:
+        """The name of the variable that is the whole pool, if one is."""
+        root, power, *_ = self.sources[0]
+        plain = len(self.sources) == power == 1 and root in self.free and root.dtype == "float64"
+        return root.name if plain else None
+
     def __call__(self, values: Values) -> np.ndarray:
+        if self._only:
+            return np.asarray(values[self._only], float).ravel()
         # Formulas are interpreted, and mostly of variables that stand still for many sweeps.
         roots, parents, function = self._formulas
         key = [values[name].tobytes() for name in parents]

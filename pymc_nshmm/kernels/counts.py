@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from pymc_nshmm.kernels.durations import (
     PMF,
@@ -28,7 +29,7 @@ class Counts(NamedTuple):
     entropy: np.ndarray  # (1,), of the unseen ages of ongoing stays that `weights` tells apart
 
 
-@kernel
+@register_jitable
 def new_counts(p: Parameters, width: int) -> Counts:
     stays = np.zeros((p.durations.shape[0], p.initial.shape[1], 3, width))
     return Counts(np.zeros(p.initial.shape), np.zeros(p.weights.shape), stays, np.zeros(1))
@@ -40,20 +41,6 @@ def stay_end(path: np.ndarray, start: int, stop: int) -> int:
     while end < stop and path[np.uint64(end)] == path[start]:
         end += 1
     return end
-
-
-@loop
-def summarise_stays(path: np.ndarray, bounds: np.ndarray, weights: np.ndarray) -> tuple[int, int]:
-    """The number of stays, and the length of the longest in a state that is not absorbing."""
-    number = longest = 0
-    for sequence in range(bounds.size - 1):
-        start, stop = bounds[sequence], bounds[sequence + 1]
-        while start < stop:
-            end = stay_end(path, start, stop)
-            if end - start > longest and not absorbing(weights, path[start]):
-                longest = end - start
-            number, start = number + 1, end
-    return number, longest
 
 
 @kernel
@@ -81,45 +68,73 @@ def _count_unseen_ages(
 
 
 @kernel
-def count_path(p: Parameters, path: np.ndarray) -> Counts:
+def recount(fields: tuple, path: np.ndarray, tallies: tuple) -> tuple[int, int, int]:
+    """Overwrite the fields of a `Counts`, given those of the `Parameters`.
+
+    Returns the number of stays, the longest that is not absorbed (0 in a plain HMM), and the width
+    that `stays` needs. If it is narrower than that, the counts are incomplete.
+    """
+    p, (firsts, exits, stays, entropy) = Parameters(*fields), tallies
     initial, weights, durations, group, bounds = p[:5]
-    classes = weights.shape[1]
-    counts = new_counts(
-        p, 1 if p.markov else table_width(p, summarise_stays(path, bounds, weights)[1])
-    )
-    stays, exits = counts.stays, counts.weights
-    for sequence in range(bounds.size - 1):
+    classes, room, least = weights.shape[1], stays.shape[3], 1 if p.markov else table_width(p, 1)
+    for tally in (firsts.ravel(), exits.ravel(), stays.ravel(), entropy):
+        for k in range(tally.size):
+            tally[k] = 0.0
+    absorbs = np.empty(initial.shape[1], np.bool_)
+    for i in range(absorbs.size):
+        absorbs[i] = absorbing(weights, i)
+    number = longest = 0
+    for sequence in range(bounds.size - 1 if room >= least else 0):
         start, stop = bounds[sequence], bounds[sequence + 1]
-        counts.initial[group_at(initial, group, start), path[start]] += 1
-        if p.markov:
-            for step in range(start + 1, stop):
-                exits[group_at(weights, group, step), 0, path[step - 1], path[step]] += 1
-            continue
+        firsts[group_at(initial, group, start), path[start]] += 1
         unseen = int(p.ongoing)  # an unseen start moves a stay one row down its table
         while start < stop:
             state, end = path[start], stay_end(path, start, stop)
             g, length = group_at(durations, group, start), end - start
+            if p.markov:
+                if weights.shape[0] == 1:
+                    exits[0, 0, state, state] += length - 1
+                for step in range(start + 1, end if weights.shape[0] > 1 else start):
+                    exits[group[step], 0, state, state] += 1
+                if end < stop:
+                    exits[group_at(weights, group, end), 0, state, path[end]] += 1
+                start, number = end, number + 1
+                continue
             stays[g, state, RESIDUAL, 0] -= unseen
-            if absorbing(weights, state):
-                counts.entropy[0] -= 0.0 if end == stop else np.inf
+            longest = max(longest, 0 if absorbs[state] else length)
+            if absorbs[state]:
+                entropy[0] -= 0.0 if end == stop else np.inf
+            elif length > room:
+                pass
             elif end == stop:
                 stays[g, state, SURVIVAL + unseen, length - 1] += 1
             elif unseen and length < classes:
-                _count_unseen_ages(p, state, start, end, path[end], counts)
+                _count_unseen_ages(p, state, start, end, path[end], Counts(*tallies))
             else:
                 stays[g, state, PMF + unseen, length - 1] += 1
                 age = min(length, classes) - 1
                 exits[group_at(weights, group, end), age, state, path[end]] += 1
-            start, unseen = end, 0
-    return counts
+            start, unseen, number = end, 0, number + 1
+    return number, longest, max(longest, least)
+
+
+@register_jitable
+def count_path(p: Parameters, path: np.ndarray) -> Counts:
+    width = np.int64(1)
+    while True:
+        counts = new_counts(p, width)
+        width = recount(p[:], path, counts[:])[2]
+        if width <= counts.stays.shape[3]:
+            return counts
 
 
 @loop
 def any_stays(counts: np.ndarray) -> bool:
-    total = 0.0
-    for count in counts.flat:
-        total += abs(count)
-    return total > 0
+    found = False
+    for kind in range(counts.shape[0]):
+        for d in range(counts.shape[1]):
+            found |= counts[kind, d] != 0
+    return found
 
 
 @loop
@@ -132,8 +147,9 @@ def score_probabilities(probabilities: np.ndarray, counts: np.ndarray) -> float:
 
 
 @kernel
-def score_counts(p: Parameters, counts: Counts) -> float:
-    """The log density of the path that was counted."""
+def score_counts(fields: tuple, tallies: tuple) -> float:
+    """The log density of a path, from the fields of `Parameters` and of its `Counts`."""
+    p, counts = Parameters(*fields), Counts(*tallies)
     score = counts.entropy[0] + score_probabilities(p.initial.ravel(), counts.initial.ravel())
     score += score_probabilities(p.weights.ravel(), counts.weights.ravel())
     for i in range(0 if p.markov else p.initial.shape[1]):

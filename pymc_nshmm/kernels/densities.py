@@ -56,7 +56,7 @@ def path_density(
     if not possible:
         return -np.inf, _no_gradients(p)
     counts = count_path(p, path)
-    score = score_counts(p, counts)
+    score = score_counts(p[:], counts[:])
     return score, gradients(p, counts) if differentiate and score > -np.inf else _no_gradients(p)
 
 

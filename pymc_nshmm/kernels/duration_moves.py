@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nshmm.kernels.draws import choose
-from pymc_nshmm.kernels.durations import PMF, SURVIVAL, columns_in_use, score_stays
+from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL, columns_in_use, score_stays
 from pymc_nshmm.kernels.jit import kernel, loop
 from pymc_nshmm.kernels.parameters import Parameters, absorbing, valid_row
 from pymc_nshmm.kernels.tails import POISSON
-from pymc_nshmm.kernels.variates import LOG_SMALLEST, log_gamma_variate, next_uniform
-from pymc_nshmm.kernels.wide import from_float
+from pymc_nshmm.kernels.variates import LOG_SMALLEST, gamma_move, next_uniform
+from pymc_nshmm.kernels.wide import from_float, to_log
 
 # How often a slice step backs up the Gamma proposal, which is poor for rates near 1 or the cap.
 SLICE_SHARE = 0.2
@@ -75,9 +75,29 @@ def _slice(
     return x
 
 
+@loop
+def _refit(
+    p: Parameters, stays: np.ndarray, entry: Entry, shape: float, rate: float
+) -> tuple[float, float]:
+    """Improve a Gamma until it matches the target at three points near its own mean."""
+    for _ in range(4):
+        centre, gap = math.log(shape / rate), min(1 / math.sqrt(shape), 0.5)
+        below = _log_target(p, stays, entry, centre - gap)
+        above = _log_target(p, stays, entry, centre + gap)
+        bend = (2 * _log_target(p, stays, entry, centre) - below - above) / (2 * math.cosh(gap) - 2)
+        fitted = ((above - below) / 2 + bend * math.sinh(gap)) / gap
+        shift = math.log(fitted / bend)
+        if not (bend > 0 and abs(shift) < 2):
+            break
+        shape, rate = fitted, bend * rate / shape
+        if abs(shift) < 2 * gap:
+            break
+    return shape, rate
+
+
 @kernel
 def update_durations(
-    p: Parameters,
+    fields: tuple,
     stays: np.ndarray,
     values: np.ndarray,
     shapes: np.ndarray,
@@ -86,16 +106,18 @@ def update_durations(
     starts: np.ndarray,
     places: np.ndarray,
     stream: np.ndarray,
+    mirror: bool,
 ) -> float:
     """Redraw `values`, and their places in `p.durations`; return the share of moves accepted.
 
     A Poisson rate takes the paper's Gamma draw as a proposal, so truncation and the cut-off last
-    stay are accounted for. Anything else takes a slice step.
+    stays are accounted for. Where those weigh much, the Gamma is first fitted to them. Anything
+    else takes a slice step.
     """
-    accepted = 0
+    p, accepted = Parameters(*fields), 0
     for e in range(values.size):
         own = places[starts[e] : starts[e + 1]]
-        number = time = 0.0
+        number = time = cut_off = 0.0
         poisson, columns = power == 1, 1
         for place in own:
             g, i = place[0], place[1]
@@ -104,20 +126,24 @@ def update_durations(
             columns = max(columns, used)
             for d in range(used):
                 number += stays[g, i, PMF, d]
+                cut_off += stays[g, i, SURVIVAL, d] + abs(stays[g, i, RESIDUAL, d])
                 time += stays[g, i, PMF, d] * (d + 1 - p.families[i, 1])
         entry = Entry(shapes[e], rates[e], power, own, np.empty((3, columns)))
         x = math.log(values[e])
         density = _log_target(p, stays, entry, x)
         if poisson:
             shape, rate = shapes[e] + max(time, 0.0), rates[e] + number
-            candidate = log_gamma_variate(stream, shape) - math.log(rate)
+            mean = shape / rate
+            if cut_off > 1 or mean < 8 or mean + 4 * math.sqrt(mean) > p.cap:
+                shape, rate = _refit(p, stays, entry, shape, rate)
+            candidate = to_log(gamma_move(stream, shape, rate * values[e], mirror)) - math.log(rate)
             proposed = _log_target(p, stays, entry, candidate)
             back = shape * (x - candidate) - rate * (math.exp(x) - math.exp(candidate))
             if math.log(next_uniform(stream)) < proposed - density + back:
                 x, density, accepted = candidate, proposed, accepted + 1
         else:
             accepted += 1
-        if not poisson or next_uniform(stream) < SLICE_SHARE:
+        if not poisson or (not mirror and next_uniform(stream) < SLICE_SHARE):
             x = _slice(p, stays, entry, x, density, 2 / math.sqrt(1 + number), stream)
         values[e] = math.exp(x)
         for place in own:

@@ -1,6 +1,7 @@
-"""Gamma and Dirichlet draws in log space, where small shapes do not underflow.
+"""Gamma and Dirichlet draws as wide numbers, so that small shapes do not underflow.
 
 A stream is a seed and a position. Passing a numpy Generator would cost more than these draws.
+With `mirror`, a value moves to the other side of its distribution instead of being drawn afresh.
 """
 
 import math
@@ -8,10 +9,12 @@ import math
 import numpy as np
 
 from pymc_nshmm.kernels.draws import uniform
-from pymc_nshmm.kernels.jit import kernel, loop
+from pymc_nshmm.kernels.jit import loop
+from pymc_nshmm.kernels.wide import from_float, from_log, over, plus, to_float
 
 # Float64 cannot hold smaller draws. An exact zero would make PyMC's transforms NaN.
 LOG_SMALLEST = -700.0
+SMALLEST = math.exp(LOG_SMALLEST)
 
 
 @loop
@@ -26,10 +29,9 @@ def next_seed(stream: np.ndarray) -> int:
 
 
 @loop
-def log_gamma_variate(stream: np.ndarray, shape: float) -> float:
-    """Marsaglia and Tsang's method."""
-    boost = math.log(next_uniform(stream)) / shape if shape < 1 else 0.0
-    d = shape + (shape < 1) - 1 / 3
+def _gamma_variate(stream: np.ndarray, shape: float) -> float:
+    """Marsaglia and Tsang's method, for a shape of 1 or more."""
+    d = shape - 1 / 3
     while True:
         x = math.sqrt(-2 * math.log(next_uniform(stream)))
         x *= math.cos(2 * math.pi * next_uniform(stream))
@@ -37,37 +39,71 @@ def log_gamma_variate(stream: np.ndarray, shape: float) -> float:
         if root > 0:
             u, v = next_uniform(stream), root**3
             if u < 1 - 0.0331 * x**4 or math.log(u) < x * x / 2 + d * (1 - v + math.log(v)):
-                return math.log(d * v) + boost
+                return d * v
 
 
-@kernel
-def gamma_variates(stream: np.ndarray, shapes: np.ndarray, rates: np.ndarray) -> np.ndarray:
-    draws = np.empty(shapes.size)
-    for k in range(shapes.size):
-        log_draw = log_gamma_variate(stream, shapes[k]) - math.log(rates[k])
-        draws[k] = math.exp(max(log_draw, LOG_SMALLEST))
-    return draws
+@loop
+def gamma_move(stream: np.ndarray, shape: float, present: float, mirror: bool) -> float:
+    """A standard Gamma variable, as a wide number, after a reversible move from `present`.
+
+    Its cube root is nearly symmetric about the mode, so Metropolis seldom rejects the image.
+    """
+    if shape < 1:
+        boost = math.log(next_uniform(stream)) / shape
+        return from_log(math.log(_gamma_variate(stream, shape + 1)) + boost)
+    if not mirror:
+        return _gamma_variate(stream, shape)
+    d, u = shape - 1 / 3, next_uniform(stream)
+    gap = np.cbrt(present / d) - 1
+    if abs(gap) < 1:
+        least = -1.2 * d * abs(gap) ** 5 / (1 - gap**2)  # bounds the log ratio below
+        if u < 1 + least or math.log(u) < 6 * d * (gap + gap**3 / 3 - math.atanh(gap)):
+            return d * (1 - gap) ** 3
+    return from_float(present)
 
 
-@kernel
-def dirichlet_variates(
-    stream: np.ndarray, prior: np.ndarray, counts: np.ndarray, width: int
-) -> np.ndarray:
+@loop
+def move_gammas(
+    stream: np.ndarray, shapes: np.ndarray, rates: np.ndarray, values: np.ndarray, mirror: bool
+) -> None:
+    for k in range(values.size):
+        draw = gamma_move(stream, shapes[k], rates[k] * values[k], mirror)
+        values[k] = max(to_float(over(draw, from_float(rates[k]))), SMALLEST)
+
+
+@loop
+def move_dirichlets(
+    stream: np.ndarray,
+    prior: np.ndarray,
+    counts: np.ndarray,
+    width: int,
+    values: np.ndarray,
+    mirror: bool,
+) -> None:
     """Flat rows of `width` entries each; exactly zero where the prior is."""
-    draws = np.zeros(prior.size)
     for low in range(0, prior.size, width):
-        top, total = -np.inf, 0.0
+        total = shape = 0.0
+        for k in range(low, low + width):
+            shape += prior[k] + counts[k] if prior[k] > 0 else 0.0
+        # A row times a Gamma of the summed shape is a set of independent Gammas.
+        scale = _gamma_variate(stream, shape) if mirror and shape >= 1 else 1.0
         for k in range(low, low + width):
             if prior[k] > 0:
-                draws[k] = log_gamma_variate(stream, prior[k] + counts[k])
-                top = max(top, draws[k])
+                values[k] = gamma_move(stream, prior[k] + counts[k], scale * values[k], mirror)
+                total = plus(total, values[k])
         for k in range(low, low + width):
-            if prior[k] > 0:
-                draws[k] = math.exp(max(draws[k] - top, LOG_SMALLEST))
-                total += draws[k]
-        for k in range(low, low + width if total > 0 else low):
-            draws[k] /= total
-    return draws
+            values[k] = max(to_float(over(values[k], total)), SMALLEST) if prior[k] > 0 else 0.0
+
+
+@loop
+def gamma_density(shapes: np.ndarray, rates: np.ndarray, values: np.ndarray) -> tuple[float, float]:
+    """The log density of the values' logs, and the sum of those logs."""
+    density = logs = 0.0
+    for k in range(values.size):
+        log_value = math.log(values[k])
+        density += shapes[k] * (math.log(rates[k]) + log_value) - rates[k] * values[k]
+        density, logs = density - math.lgamma(shapes[k]), logs + log_value
+    return density, logs
 
 
 @loop
@@ -79,23 +115,22 @@ def dirichlet_density(prior: np.ndarray, draws: np.ndarray, width: int) -> tuple
         for k in range(low, low + width):
             if prior[k] > 0:
                 total += prior[k]
-                logs += math.log(draws[k])
-                density += (prior[k] - 1) * math.log(draws[k]) - math.lgamma(prior[k])
+                log_draw = math.log(draws[k])
+                logs += log_draw
+                density += (prior[k] - 1) * log_draw - math.lgamma(prior[k])
             elif draws[k] != 0:
                 return -np.inf, 0.0
         density += math.lgamma(total) if total > 0 else 0.0
     return density, logs
 
 
-@kernel
-def centred_logs(rows: np.ndarray) -> np.ndarray:
-    """PyMC's simplex transform."""
-    centred = np.empty((rows.shape[0], rows.shape[1] - 1))
-    for r in range(rows.shape[0]):
-        mean = math.log(rows[r, -1])
-        for k in range(centred.shape[1]):
-            centred[r, k] = math.log(rows[r, k])
-            mean += centred[r, k]
-        for k in range(centred.shape[1]):
-            centred[r, k] -= mean / rows.shape[1]
-    return centred
+@loop
+def centred_logs(rows: np.ndarray, width: int, centred: np.ndarray) -> None:
+    """PyMC's simplex transform, from flat rows to flat rows of one entry fewer."""
+    for r in range(rows.size // width):
+        total = math.log(rows[r * width + width - 1])
+        for k in range(r * (width - 1), (r + 1) * (width - 1)):
+            centred[k] = math.log(rows[k + r])
+            total += centred[k]
+        for k in range(r * (width - 1), (r + 1) * (width - 1)):
+            centred[k] -= total / width

@@ -6,8 +6,9 @@ from pymc_nshmm.checks import check_parameters
 from pymc_nshmm.graph.evaluate import Values
 from pymc_nshmm.graph.reading import Reading
 from pymc_nshmm.graph.selection import Pool
-from pymc_nshmm.kernels.counts import Counts, count_path
+from pymc_nshmm.kernels.counts import Counts, new_counts, recount, score_counts
 from pymc_nshmm.kernels.duration_moves import completed_stays
+from pymc_nshmm.kernels.emissions import add_at
 from pymc_nshmm.kernels.parameters import Parameters
 from pymc_nshmm.kernels.tails import LOG_TABLE, TABLE
 from pymc_nshmm.randomness import Randomness
@@ -16,11 +17,14 @@ from pymc_nshmm.randomness import Randomness
 class ChainSite:
     """Holds the kernels' `Parameters`, updated in place, and the counts of the current path."""
 
-    counts: Counts
+    n_stays: int
+    longest_stay: int
 
     def __init__(self, reading: Reading, example: Values) -> None:
         chain = reading.chain(example)
         self.p: Parameters = chain.parameters(len(example[reading.path.name]))
+        self.fields = tuple(self.p)  # numba takes a plain tuple in half the time
+        self._make_room(1)
         self.known_states = chain.known_states
         families = self.p.families[:, 0]
         tabled = (families == TABLE).all()
@@ -33,6 +37,7 @@ class ChainSite:
             self.pools[role] = pool = Pool(reading.model.free_RVs, example)
             power = 1 if role == "duration" and (families > LOG_TABLE).all() else None
             self.index[role] = pool.positions(tensor, reading.path, example, power).copy()
+        self._picks = list(zip(self.p[:3], self.pools.values(), self.index.values(), strict=True))
         # Where the density is not a product of the entries' powers, no Dirichlet draw is exact.
         self.closed = set()
         if self.p.ongoing and self.p.weights.shape[1] > 1:
@@ -42,24 +47,41 @@ class ChainSite:
         if (families <= LOG_TABLE).any():
             self.closed.add("duration")
 
+    def _make_room(self, width: int) -> None:
+        self.counts: Counts = new_counts(self.p, width)
+
     def read(self, values: Values) -> None:
-        for array, (role, pool) in zip(self.p[:3], self.pools.items(), strict=True):
-            pool(values).take(self.index[role], out=array, mode="clip")
+        for array, pool, index in self._picks:
+            pool(values).take(index, None, array, "clip")
 
     def check(self) -> None:
         check_parameters(self.p)
 
     def count(self, path: np.ndarray) -> None:
-        self.counts = count_path(self.p, path)
+        self.n_stays, self.longest_stay, width = recount(self.fields, path, self.counts[:])
+        if not width <= self.counts.stays.shape[3] <= 3 * width:
+            self._make_room(width + width // 2)
+            self.count(path)
+
+    def log_density(self) -> float:
+        """Of the path that was last counted."""
+        return score_counts(self.fields, self.counts[:])
 
     def row_sums(self, role: str, pool: np.ndarray) -> np.ndarray:
         return pool[self.index[role]].sum(axis=-1)
 
-    def evidence(
-        self, role: str, values: Values, path: np.ndarray, random: Randomness
-    ) -> np.ndarray:
+    def add_evidence(
+        self,
+        totals: np.ndarray,
+        start: int,
+        role: str,
+        values: Values,
+        path: np.ndarray,
+        random: Randomness,
+    ) -> None:
+        """Add the counts of the pool's entries from `start` on to the first row of `totals`."""
         if role == "table":
             counts = completed_stays(self.p, self.counts.stays, random.stream)
         else:
             counts = self.counts.initial if role == "initial" else self.counts.weights
-        return np.bincount(self.index[role].ravel(), counts.ravel(), self.pools[role].size)[None]
+        add_at(totals, 0, start, self.index[role].ravel(), counts.ravel())

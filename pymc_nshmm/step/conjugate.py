@@ -60,46 +60,44 @@ class Conjugate:
         self, variable: Variable, prior: Prior, uses: list[Use], reading: Reading, example: Values
     ) -> None:
         self.variables, self.name = [variable], variable.name
-        self.prior, self.uses, self.shape = prior, uses, example[variable.name].shape
+        self.prior, self.uses, shape = prior, uses, example[variable.name].shape
         self.draw = prior.draws[uses[0].role, uses[0].source.power]
-        self.spans = [use.source.span for use in uses]
         self.accepted = 1.0
 
         def flatten(*parameters: np.ndarray) -> list[np.ndarray]:
             arrays = prior.hyperparameters(*(np.asarray(array, float) for array in parameters))
-            return [np.broadcast_to(array, self.shape).flatten() for array in arrays]
+            return [np.broadcast_to(array, shape).flatten() for array in arrays]
 
         self.hyperparameters = hyperparameters(variable, reading, example, flatten)
         if self.draw is None:
             chain = uses[0].site
-            entries = chain.index["duration"].ravel() - self.spans[0].start
+            entries = chain.index["duration"].ravel() - uses[0].source.start
             places = np.flatnonzero((entries >= 0) & (entries < example[self.name].size))
             places = places[np.argsort(entries[places], kind="stable")]
             self.places = np.column_stack(np.unravel_index(places, chain.p.durations.shape))
             self.starts = np.searchsorted(entries[places], np.arange(example[self.name].size + 1))
 
-    def update(self, values: Values, path: np.ndarray, random: Randomness) -> None:
-        prior = self.hyperparameters(values)
+    def update(self, values: Values, path: np.ndarray, random: Randomness, mirror: bool) -> None:
+        prior, value = self.hyperparameters(values), values[self.name]
         if self.draw is None:
-            chain, power = self.uses[0].site, float(self.uses[0].source.power)
-            draws = values[self.name].flatten()
+            chain, _, source = self.uses[0]
+            values[self.name] = value = value.copy()
             self.accepted = update_durations(
-                chain.p,
+                chain.fields,
                 chain.counts.stays,
-                draws,
+                value.ravel(),
                 *prior,
-                power,
+                float(source.power),
                 self.starts,
                 self.places,
                 random.stream,
+                mirror,
             )
         else:
-            evidence = None
-            for (site, role, _), span in zip(self.uses, self.spans, strict=True):
-                found = site.evidence(role, values, path, random)[:, span]
-                evidence = found if evidence is None else evidence + found
-            draws = self.draw(prior, evidence, self.shape, random)
-        values[self.name] = draws.reshape(self.shape)
+            evidence = np.zeros((2, value.size))
+            for site, role, source in self.uses:
+                site.add_evidence(evidence, source.start, role, values, path, random)
+            values[self.name] = self.draw(prior, evidence, value, random, mirror)
 
     def log_density(self, values: Values) -> tuple[float, float]:
         """The prior's log density, and the log Jacobian that makes it free of units."""

@@ -14,7 +14,6 @@ from pytensor.graph.basic import Variable
 
 from pymc_nshmm.graph.evaluate import Values
 from pymc_nshmm.graph.selection import value_parents
-from pymc_nshmm.kernels.counts import summarise_stays
 from pymc_nshmm.kernels.parameters import longest_sequence
 from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.randomness import Randomness
@@ -150,6 +149,11 @@ class SemiMarkovGibbs(BlockedStep):
         self._call, self.starts = None, Starts(self.sampler, None)
         self._writer = Writer([v for v in self.owned if v not in reading.missing], model)
         self._rates = [u for u in self.updates if isinstance(u, Conjugate) and u.draw is None]
+        used = [*self.moves, *["duration"] * bool(self._rates)]
+        self._no_moves = {
+            f"{move}_acceptance": 0.0 if move in used else np.nan
+            for move in ["duration", *MOVES[1:]]
+        }
         p = plan.chain.p
         learnt = "table" not in plan.chain.pools or any(
             map(value_parents, ([source.root] for source in plan.chain.pools["table"].sources))
@@ -186,14 +190,15 @@ class SemiMarkovGibbs(BlockedStep):
             sampler.values = transformed.from_point(self.others, point, sampler.values)
             sampler.chain.read(sampler.values)
 
-        rates = dict.fromkeys(MOVES, 0.0)
-        accepted = glided = likelihood = 0.0
+        rates = self._no_moves.copy()
+        glided = likelihood = 0.0
         for sweep in range(self.sweeps):
-            sampler.update(self.updates)
+            # One fresh sweep a draw keeps the tails mixing, which mirror images alone would not.
+            sampler.update(self.updates, mirror=sweep > 0)
             if self.updates or sweep == 0:
                 sampler.read()
             for update in self._rates:
-                accepted += update.accepted / len(self._rates)
+                rates["duration_acceptance"] += update.accepted / len(self._rates) / self.sweeps
             for move in self.moves if self.moves_path else ():
                 if move == "path":
                     likelihood = sampler.draw_path()
@@ -201,7 +206,8 @@ class SemiMarkovGibbs(BlockedStep):
                         moved, likelihood = self.glide.move(sampler, likelihood)
                         glided += moved
                 else:
-                    rates[move] += sampler.swap() if move == "swap" else sampler.move_locally(move)
+                    share = sampler.swap() if move == "swap" else sampler.move_locally(move)
+                    rates[f"{move}_acceptance"] += share / self.sweeps
         self._draw += 1
         if self._draw <= self._tuning_draws:
             everything |= self._tune()
@@ -209,19 +215,13 @@ class SemiMarkovGibbs(BlockedStep):
         for missing in self.imputers:
             missing.redraw(sampler.values, self.rng)
         point = point | self._writer.to_point(sampler.values)
-        changed = self.others if everything or rates["swap"] else self._latent
+        changed = self.others if everything or rates["swap_acceptance"] > 0 else self._latent
         if self.imputers or changed:
             point |= transformed.to_point(changed + sampler.reading.missing, sampler.values)
         self._written = [point[name].tobytes() for name in self.var_names]
 
-        stats = self._statistics(likelihood)
-        stats["duration_acceptance"] = accepted / self.sweeps if self._rates else np.nan
-        stats["glide_acceptance"] = glided / self.sweeps if self.glide.directions else np.nan
-        for move in MOVES[1:]:
-            stats[f"{move}_acceptance"] = (
-                rates[move] / self.sweeps if move in self.moves else np.nan
-            )
-        return point, [stats]
+        rates["glide_acceptance"] = glided / self.sweeps if self.glide.directions else np.nan
+        return point, [self._statistics(likelihood) | rates]
 
     def _tune(self) -> bool:
         """Note a tuning draw. True if the states were renumbered."""
@@ -237,16 +237,15 @@ class SemiMarkovGibbs(BlockedStep):
     def _statistics(self, likelihood: float) -> dict[str, Any]:
         sampler, p, report = self.sampler, self.sampler.chain.p, None
         (prior, jacobian), joint = sampler.log_prior(), sampler.log_path_and_readings()
-        n_stays, longest = summarise_stays(sampler.path, p.bounds, p.weights)
         if self._tuning_draws < self._draw <= self._last_draw:
             self._log.densities.append((likelihood or joint) + prior + jacobian)
-            self._log.pressing.append(longest >= self._near_cap)
+            self._log.pressing.append(sampler.chain.longest_stay >= self._near_cap)
             if self._draw % 20 == 0:
                 self._log.renumbered.append(self.starts.has_drifted())
         if self._draw == self._last_draw and self._log.densities and self.moves_path and self._call:
             summary = self._log.summary(self._chain)
             report = ChainReport(self._call.id, len(self._call.rngs), summary, p.cap)
-        return {"log_joint": joint + prior, "n_stays": n_stays, "warning": report}
+        return {"log_joint": joint + prior, "n_stays": sampler.chain.n_stays, "warning": report}
 
 
 # First in the list, because a tie for a Dirichlet or Gamma variable goes to the earliest.

@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from pymc_nshmm.graph.evaluate import Values
 from pymc_nshmm.graph.reading import Reading
+from pymc_nshmm.kernels.gaussian import add_factors, solve_blocks
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.step.conjugate import Use, hyperparameters
 
@@ -29,92 +30,88 @@ class Means:
     """
 
     def __init__(self, uses: dict[Variable, list[Use]], reading: Reading, example: Values) -> None:
-        self.variables = list(uses)
-        self.shapes = [example[variable.name].shape for variable in uses]
-        self.edges = np.cumsum([0, *(example[variable.name].size for variable in uses)])
-        self.priors = [self._prior(variable, reading, example) for variable in uses]
-        size, factors = self.edges[-1], []
+        self.variables, self.size = list(uses), 0
+        own = []
         lookups: dict[Any, np.ndarray] = {}
-        for variable, low, high in zip(uses, self.edges, self.edges[1:], strict=False):
-            width = example[variable.name].shape[-1] if variable.owner.op.ndim_supp else 1
-            factors.append(np.arange(low, high).reshape(-1, width))
+        for variable in uses:
+            value = example[variable.name]
+            entries = self.size + np.arange(value.size)
+            own.append(entries.reshape(1, -1, 1, _width(variable, value)))
+            self.size += value.size
             for site, _, source in uses[variable]:
-                # Coefficients that are not drawn here go to a spare slot, numbered `size`.
-                lookup = lookups.setdefault(site, np.full(site.pools["mean"].size, size))
-                lookup[source.span] = np.arange(low, high)
-        self.sites = list(lookups)
-        for site, lookup in lookups.items():
-            factors.append(lookup[site.mean_index].reshape(-1, site.mean_index[0, 0].size))
-        self.entries = np.concatenate([factor.ravel() for factor in factors])
-        rows = np.concatenate([np.repeat(factor, factor.shape[1]) for factor in factors])
-        columns = np.concatenate([np.tile(factor, factor.shape[1]).ravel() for factor in factors])
-        self._lay_out_blocks(rows, columns, size)
+                # Coefficients that are not drawn here are numbered -1.
+                lookups.setdefault(site, np.full(site.pools["mean"].size, -1))[source.span] = (
+                    entries
+                )
+        seen = {site: lookup[site.mean_index] for site, lookup in lookups.items()}
+        place = self._lay_out_blocks([*own, *seen.values()])
+        self.sites = [(site, place[entries]) for site, entries in seen.items()]
+        self.priors = [
+            (variable.name, place[entries], _prior(variable, reading, example))
+            for variable, entries in zip(uses, own, strict=True)
+        ]
 
-    def _lay_out_blocks(self, rows: np.ndarray, columns: np.ndarray, size: int) -> None:
-        inside = (rows < size) & (columns < size)
-        links = coo_array((np.ones(inside.sum()), (rows[inside], columns[inside])), (size, size))
+    def _lay_out_blocks(self, factors: list[np.ndarray]) -> np.ndarray:
+        """Renumber the entries so that each block's are adjacent. -1 stays -1."""
+        groups = [entries.reshape(-1, entries[0, 0].size) for entries in factors]
+        members = np.concatenate(groups, axis=None)
+        leaders = np.concatenate([group.max(axis=1).repeat(group.shape[1]) for group in groups])
+        pairs = members[members >= 0], leaders[members >= 0]
+        links = coo_array((np.ones(len(pairs[0])), pairs), (self.size, self.size))
         block = connected_components(links, directed=False)[1]
-        widths = np.bincount(block)[block]
-        row_start, column, self.room = np.zeros(size + 1, int), np.zeros(size + 1, int), 0
-        self.batches = []
-        for width in np.unique(widths):
-            members = np.flatnonzero(widths == width)
-            members = members[np.argsort(block[members], kind="stable")].reshape(-1, width)
-            row_start[members] = self.room + width * np.arange(members.size).reshape(-1, width)
-            column[members] = np.arange(width)
-            self.batches.append((members, slice(self.room, self.room + members.size * width)))
-            self.room += members.size * width
-        self.cells = np.where(inside, row_start[rows] + column[columns], self.room)
+        self.widths = np.bincount(block)
+        lengths = self.widths.repeat(self.widths)
+        firsts = (self.widths.cumsum() - self.widths).repeat(self.widths)
+        self.rows, self.room = lengths.cumsum() - lengths - firsts, int(lengths.sum())
+        return np.append(np.argsort(np.argsort(block, kind="stable")), -1)
 
-    @staticmethod
-    def _prior(variable: Variable, reading: Reading, example: Values) -> Any:
-        shape, multivariate = example[variable.name].shape, variable.owner.op.ndim_supp > 0
-
-        def convert(mean: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-            width, spread = shape[-1] if multivariate else 1, spread.astype(float)
-            precision = np.linalg.inv(spread) if multivariate else spread**-2.0
-            precision = np.broadcast_to(precision, shape + (width,) * multivariate)
-            precision = precision.reshape(-1, width, width)
-            constant = np.linalg.slogdet(precision / (2 * np.pi))[1].sum() / 2
-            return np.broadcast_to(mean, shape).reshape(-1, width), precision, constant
-
-        return hyperparameters(variable, reading, example, convert)
-
-    def update(self, values: Values, path: np.ndarray, random: Randomness) -> None:
+    def update(self, values: Values, path: np.ndarray, random: Randomness, mirror: bool) -> None:
         # Solving for the change, not the value, keeps the digits of data far from zero.
-        gradients, hessians = [], []
-        for variable, prior in zip(self.variables, self.priors, strict=True):
-            mean, precision, _ = prior(values)
-            gradients.append(np.matvec(precision, mean - values[variable.name].reshape(mean.shape)))
-            hessians.append(precision)
-        for site in self.sites:
-            gradient, hessian = site.curvature(values, path)
-            gradients.append(gradient)
-            hessians.append(hessian)
-        gradient = np.bincount(self.entries, np.concatenate(gradients, axis=None))
-        hessian = np.bincount(self.cells, np.concatenate(hessians, axis=None), self.room)
-        change = random.rng.standard_normal(self.edges[-1])
-        for members, cells in self.batches:
-            precision = hessian[cells].reshape(*members.shape, -1)
-            if members.shape[1] == 1:
-                diagonal = precision[:, 0]
-                change[members] = (
-                    gradient[members] + np.sqrt(diagonal) * change[members]
-                ) / diagonal
-            else:
-                pull = gradient[members] + np.matvec(np.linalg.cholesky(precision), change[members])
-                change[members] = np.linalg.solve(precision, pull[..., None])[..., 0]
-        for variable, shape, low, high in zip(
-            self.variables, self.shapes, self.edges, self.edges[1:], strict=False
-        ):
-            values[variable.name] = np.asarray(
-                values[variable.name] + change[low:high].reshape(shape)
+        change, hessian = np.zeros(self.size), np.zeros(self.room)
+        for name, entries, prior in self.priors:
+            # A prior is one reading of the variable, with the feature 1.
+            mean, whitening, _ = prior(values)
+            moments = np.ones((*mean.shape[:2], 1, 1 + mean.shape[2]))
+            moments[:, :, 0, 1:] = mean - values[name].reshape(mean.shape)
+            add_factors(change, hessian, self.rows, entries, moments, whitening)
+        for site, entries in self.sites:
+            add_factors(change, hessian, self.rows, entries, *site.factors(values, path))
+        noise = np.zeros(self.size) if mirror else random.rng.standard_normal(self.size)
+        if not solve_blocks(change, hessian, self.widths, noise):
+            raise np.linalg.LinAlgError(
+                f"The posterior precision of {', '.join(v.name for v in self.variables)} is "
+                "singular. Rescale the data, drop collinear covariates, or narrow the priors."
             )
+        if mirror:
+            change += change
+        for name, entries, _ in self.priors:
+            value = values[name]
+            values[name] = np.asarray(value + change.take(entries).reshape(value.shape))
 
     def log_density(self, values: Values) -> tuple[float, float]:
         density = 0.0
-        for variable, prior in zip(self.variables, self.priors, strict=True):
-            mean, precision, constant = prior(values)
-            gap = values[variable.name].reshape(mean.shape) - mean
-            density += constant - (gap * np.matvec(precision, gap)).sum() / 2
+        for name, _, prior in self.priors:
+            mean, whitening, constant = prior(values)
+            white = np.matvec(whitening, values[name].reshape(mean.shape) - mean).ravel()
+            density += constant - white.dot(white) / 2
         return density, 0.0
+
+
+def _width(variable: Variable, value: np.ndarray) -> int:
+    return value.shape[-1] if variable.owner.op.ndim_supp else 1
+
+
+def _prior(variable: Variable, reading: Reading, example: Values) -> Any:
+    """The means (1, F, C) of a prior's factors, their whitening, and its log normaliser."""
+    shape, multivariate = example[variable.name].shape, variable.owner.op.ndim_supp > 0
+    width = _width(variable, example[variable.name])
+
+    def convert(mean: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        spread = spread.astype(float)
+        whitening = np.linalg.inv(np.linalg.cholesky(spread)) if multivariate else 1 / spread
+        whitening = np.broadcast_to(whitening, shape + (width,) * multivariate)
+        whitening = whitening.reshape(1, -1, width, width).copy()
+        constant = np.log(np.abs(whitening.diagonal(0, 2, 3)) / np.sqrt(2 * np.pi)).sum()
+        return np.broadcast_to(mean, shape).reshape(1, -1, width), whitening, constant
+
+    return hyperparameters(variable, reading, example, convert)

@@ -1,6 +1,7 @@
 """The conjugate priors: how each absorbs its evidence, its density, and its transform.
 
-Hyperparameters and evidence arrive flat, with one entry per entry of the variable.
+Hyperparameters and evidence arrive flat, with one entry per entry of the variable. A draw
+returns a new array. With `mirror` it may reflect the present value, as in `kernels/variates.py`.
 """
 
 from collections.abc import Callable
@@ -9,62 +10,82 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 from pymc.distributions.transforms import CholeskyCovTransform, log, logodds, simplex
-from scipy.special import betaln, gammaln, multigammaln
+from scipy.special import betaln, multigammaln
 
 from pymc_nshmm.distributions import InverseWishart, TransitionWeights
 from pymc_nshmm.distributions.transition_weights import WeightsTransform
 from pymc_nshmm.kernels.variates import (
     dirichlet_density,
-    dirichlet_variates,
-    gamma_variates,
+    gamma_density,
+    move_dirichlets,
+    move_gammas,
 )
 from pymc_nshmm.randomness import Randomness
 
 type Arrays = Any  # a sequence of flat arrays
-type Shape = tuple[int, ...]
 
 
-def _draw_dirichlet(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
-    return dirichlet_variates(random.stream, prior[0], evidence[0], shape[-1])
+def _draw_dirichlet(
+    prior: Arrays, evidence: Arrays, value: np.ndarray, random: Randomness, mirror: bool
+) -> np.ndarray:
+    value = value.copy()
+    move_dirichlets(random.stream, prior[0], evidence[0], value.shape[-1], value.ravel(), mirror)
+    return value
 
 
-def _draw_beta(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
-    pairs = np.column_stack(prior).ravel(), np.column_stack(evidence).ravel()
-    return np.minimum(dirichlet_variates(random.stream, *pairs, 2)[::2], 1 - 2**-53)
+def _draw_beta(
+    prior: Arrays, evidence: Arrays, value: np.ndarray, random: Randomness, mirror: bool
+) -> np.ndarray:
+    pairs = [np.column_stack(prior).ravel()], [evidence.T.ravel()]
+    both = _draw_dirichlet(*pairs, np.stack([value, 1 - value], axis=-1), random, mirror)
+    return np.asarray(np.minimum(both[..., 0], 1 - 2**-53))
 
 
-def _draw_rate(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
-    events, exposure = evidence
-    return gamma_variates(random.stream, prior[0] + events, prior[1] + exposure)
+def _draw_rate(
+    prior: Arrays, evidence: Arrays, value: np.ndarray, random: Randomness, mirror: bool
+) -> np.ndarray:
+    """The evidence is events and exposure."""
+    value = value.copy()
+    shapes, rates = prior[0] + evidence[0], prior[1] + evidence[1]
+    move_gammas(random.stream, shapes, rates, value.ravel(), mirror)
+    return value
 
 
-def _draw_precision(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
-    scatter, number = evidence
-    return gamma_variates(random.stream, prior[0] + number / 2, prior[1] + scatter / 2)
+def _draw_precision(
+    prior: Arrays, evidence: Arrays, value: np.ndarray, random: Randomness, mirror: bool
+) -> np.ndarray:
+    """The evidence is the number of residuals and their scatter."""
+    return _draw_rate(prior, evidence / 2, value, random, mirror)
 
 
-def _draw_variance(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
-    return 1 / _draw_precision(prior, evidence, shape, random)
+def _draw_variance(
+    prior: Arrays, evidence: Arrays, value: np.ndarray, random: Randomness, mirror: bool
+) -> np.ndarray:
+    return np.asarray(1 / _draw_precision(prior, evidence, np.asarray(1 / value), random, mirror))
 
 
 def _bartlett(prior: Arrays, evidence: Arrays, p: int, random: Randomness) -> tuple[Any, Any]:
     """The Cholesky factors of the posterior's inverse scale and of a standard Wishart draw."""
-    freedom = (prior[0] + evidence[1])[:: p * p, None] - np.arange(p)
+    freedom = (prior[0] + evidence[0])[:: p * p, None] - np.arange(p)
     factor = random.rng.standard_normal((len(freedom), p, p)) * np.tri(p, k=-1)
     factor[:, range(p), range(p)] = np.sqrt(random.rng.chisquare(freedom))
-    return np.linalg.cholesky((prior[1] + evidence[0]).reshape(-1, p, p)), factor
+    return np.linalg.cholesky((prior[1] + evidence[1]).reshape(-1, p, p)), factor
 
 
-def _draw_covariance(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
-    scale, factor = _bartlett(prior, evidence, shape[-1], random)
+def _draw_covariance(
+    prior: Arrays, evidence: Arrays, value: np.ndarray, random: Randomness, mirror: bool
+) -> np.ndarray:
+    scale, factor = _bartlett(prior, evidence, value.shape[-1], random)
     root = np.linalg.solve(factor, scale.mT)
-    return root.mT @ root
+    return (root.mT @ root).reshape(value.shape)
 
 
-def _draw_precisions(prior: Arrays, evidence: Arrays, shape: Shape, random: Randomness) -> Any:
-    scale, factor = _bartlett(prior, evidence, shape[-1], random)
+def _draw_precisions(
+    prior: Arrays, evidence: Arrays, value: np.ndarray, random: Randomness, mirror: bool
+) -> np.ndarray:
+    scale, factor = _bartlett(prior, evidence, value.shape[-1], random)
     root = np.linalg.solve(scale.mT, factor)
-    return root @ root.mT
+    return (root @ root.mT).reshape(value.shape)
 
 
 def _dirichlet_density(prior: Arrays, value: np.ndarray) -> tuple[float, float]:
@@ -77,10 +98,8 @@ def _beta_density(prior: Arrays, value: np.ndarray) -> tuple[float, float]:
 
 
 def _gamma_density(prior: Arrays, value: np.ndarray, sign: int = 1) -> tuple[float, float]:
-    (shape, rate), logs = prior, np.log(value.ravel())
-    terms = shape * (np.log(rate) + sign * logs) - rate * value.ravel() ** sign - gammaln(shape)
-    jacobian = logs.sum()
-    return terms.sum() - jacobian, jacobian
+    density, logs = gamma_density(*prior, value.ravel() if sign > 0 else 1 / value.ravel())
+    return density - sign * logs, sign * logs
 
 
 def _wishart_density(prior: Arrays, value: np.ndarray, sign: int = 1) -> tuple[float, float]:

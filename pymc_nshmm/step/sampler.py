@@ -7,7 +7,6 @@ import numpy as np
 
 from pymc_nshmm.graph.evaluate import Values, compile_values
 from pymc_nshmm.graph.symmetry import Symmetry, swap_order
-from pymc_nshmm.kernels.counts import score_counts
 from pymc_nshmm.kernels.emissions import along_path
 from pymc_nshmm.kernels.local_moves import segment_move, site_move
 from pymc_nshmm.kernels.messages import Messages, new_messages
@@ -61,9 +60,9 @@ class Sampler:
         if self.chain.known_states.size:
             restrict(self.table, self.chain.known_states)
 
-    def update(self, updates: Sequence[Update]) -> None:
+    def update(self, updates: Sequence[Update], mirror: bool = False) -> None:
         for update in updates:
-            update.update(self.values, self.path, self.random)
+            update.update(self.values, self.path, self.random, mirror)
 
     def draw_path(self) -> float:
         """Redraw the whole path, and return the log-likelihood with the path summed out."""
@@ -74,7 +73,8 @@ class Sampler:
             chain.p, self.table, chain.known_states, self.messages, seed, self.path, self.width
         )
         chain.count(self.path)
-        return self.messages.log_likelihoods.sum()
+        parts = self.messages.log_likelihoods
+        return parts.item() if parts.size == 1 else parts.sum()
 
     def move_locally(self, move: str) -> float:
         """Return the share of steps, or of stays, that changed state."""
@@ -113,7 +113,7 @@ class Sampler:
         return density, jacobian
 
     def log_path_and_readings(self) -> float:
-        return score_counts(self.chain.p, self.chain.counts) + along_path(self.table, self.path)
+        return self.chain.log_density() + along_path(self.table, self.path)
 
     def log_joint(self) -> float:
         return self.log_path_and_readings() + self.log_prior()[0]

@@ -16,7 +16,6 @@ from pymc_nshmm.chain import Chain
 from pymc_nshmm.graph.evaluate import Values
 from pymc_nshmm.graph.selection import density_parents
 from pymc_nshmm.graph.symmetry import best_match, swap_order
-from pymc_nshmm.kernels.counts import score_counts
 from pymc_nshmm.kernels.variates import next_seed
 from pymc_nshmm.passes import draw_path
 from pymc_nshmm.step.features import features
@@ -153,7 +152,7 @@ class Search:
             draw_path(p, sampler.table, known, sampler.messages, seed, sampler.path)
 
         sampler.chain.count(sampler.path)
-        if not np.isfinite(score_counts(sampler.chain.p, sampler.chain.counts)):
+        if not np.isfinite(sampler.chain.log_density()):
             # Take the nearest path that the model allows.
             sampler.table[:] = -5.0 * (sampler.path[:, None] != np.arange(self.n_states))
             sampler.draw_path()

@@ -13,6 +13,12 @@ from pymc_nshmm.graph.evaluate import Values
 from pymc_nshmm.kernels.variates import centred_logs
 
 
+def _centred_logs(transform: Any, value: np.ndarray) -> np.ndarray:
+    centred = np.empty((*value.shape[:-1], value.shape[-1] - 1))
+    centred_logs(value.ravel(), value.shape[-1], centred.ravel())
+    return centred
+
+
 def _log_cholesky(transform: Any, value: np.ndarray) -> np.ndarray:
     root, p = np.linalg.cholesky(value), value.shape[-1]
     root[..., range(p), range(p)] = np.log(root[..., range(p), range(p)])
@@ -24,9 +30,7 @@ FORWARD: dict[type, Callable[[Any, np.ndarray], np.ndarray]] = {
     type(None): lambda _, value: value.copy(),
     type(log): lambda _, value: np.asarray(np.log(value)),
     type(logodds): lambda _, value: np.asarray(np.log(value / (1 - value))),
-    type(simplex): lambda _, value: centred_logs(value.reshape(-1, value.shape[-1])).reshape(
-        *value.shape[:-1], value.shape[-1] - 1
-    ),
+    type(simplex): _centred_logs,
     WeightsTransform: lambda t, value: np.log(value.take(t.free) / value.take(t.reference)),
     CholeskyCovTransform: _log_cholesky,
 }

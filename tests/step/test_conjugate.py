@@ -25,9 +25,9 @@ def midpoints(low, high, number):
     return low + (high - low) * (np.arange(number) + 0.5) / number
 
 
-def compare(model, path, pick, grid, log_density, draws=3000, sweeps=1):
+def compare(model, path, pick, grid, log_density, draws=3000):
     """The first two moments of ``pick(x)`` against those on an even grid."""
-    step = make_step(model, ["x"], sweeps=sweeps)
+    step = make_step(model, ["x"], sweeps=2)  # a fresh draw, and then its mirror image
     found = list(run(step, point_at(step, z=np.asarray(path, np.int8)), draws + 50))[50:]
     assert (found[-1]["z"] == path).all()
     grid, weights = np.reshape(grid, (len(grid), -1)), softmax(log_density)
@@ -66,6 +66,19 @@ STAYS = {
 }
 
 
+def test_the_proposal_for_a_rate_allows_for_many_stays_that_are_cut_off():
+    path = np.tile(np.repeat(np.int8([0, 1, 0]), [9, 10, 12]), 200)
+    with pm.Model() as model:
+        stays = pm.Poisson.dist(pm.Gamma("x", 2, 0.1, shape=2))
+        ns.SemiMarkovChain("z", [0.5, 0.5], SWITCH, stays, lengths=[31] * 200)
+    step = make_step(model, ["x"], sweeps=2)
+    point, shares = point_at(step, z=path), []
+    for _ in range(200):
+        point, [statistics] = step.step(point)
+        shares.append(statistics["duration_acceptance"])
+    assert np.mean(shares[100:]) > 0.9
+
+
 @pytest.mark.parametrize("name", STAYS)
 def test_duration_parameters(name):
     ours, theirs, stays, arguments = STAYS[name]
@@ -82,7 +95,7 @@ def test_duration_parameters(name):
     for k, x in enumerate(np.exp(logs)):
         masses = np.array([table(theirs(x), width), other])
         density[k] += Oracle([0.5, 0.5], SWITCH, masses, ongoing).log_prior(path)
-    compare(model, path, np.log, logs, density, sweeps=3)
+    compare(model, path, np.log, logs, density)
 
 
 EDGE = midpoints(0, 1, 40)
