@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pymc_nshmm.checks import check_parameters, check_shape, floats, integers
-from pymc_nshmm.kernels.counts import new_counts
 from pymc_nshmm.kernels.densities import path_density, prior_path
-from pymc_nshmm.kernels.forward import NEGLIGIBLE, forward
+from pymc_nshmm.kernels.forward import forward
 from pymc_nshmm.kernels.messages import Messages, new_messages
 from pymc_nshmm.kernels.parameters import NO_CAP, Parameters, lay_out, restrict
+from pymc_nshmm.kernels.pruning import NEGLIGIBLE
 from pymc_nshmm.kernels.scores import normalise, score_steps, take_out_readings
 from pymc_nshmm.kernels.smoother import smooth
 from pymc_nshmm.kernels.tables import Tables, build_tables, whole_width
@@ -200,8 +200,8 @@ class Chain:
         self, p: Parameters, table: np.ndarray, negligible: float
     ) -> tuple[np.ndarray, Messages]:
         tables, m = self._forward(p, table, False, negligible)
-        occupancy = np.zeros(table.shape)
-        smooth(tables, m, negligible, new_counts(p, tables.stays.shape[3]), occupancy)
+        occupancy = np.empty(table.shape)
+        smooth(p, tables, m, negligible, False, occupancy)
         return occupancy, m
 
     def step_log_likelihoods(

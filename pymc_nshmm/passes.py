@@ -10,8 +10,7 @@ from itertools import pairwise
 import numba
 import numpy as np
 
-from pymc_nshmm.kernels.forward import DONE, NOT_A_NUMBER
-from pymc_nshmm.kernels.messages import Messages
+from pymc_nshmm.kernels.messages import DONE, NOT_A_NUMBER, Messages
 from pymc_nshmm.kernels.parameters import Parameters
 from pymc_nshmm.kernels.sample_path import filter_and_sample
 from pymc_nshmm.kernels.window import FIRST_WIDTH

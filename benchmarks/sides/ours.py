@@ -9,7 +9,6 @@ import pandas as pd
 import psutil
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.spatial.distance import cdist
 
 import pymc_nshmm as ns
 from benchmarks import workloads
@@ -30,10 +29,13 @@ IMPORTED_BYTES = psutil.Process().memory_info().rss
 def _log_emissions(w):
     if is_symbolic(w):
         return np.log(w.emission).T.take(w.y, axis=0)
-    table = cdist(w.y, w.emission, "sqeuclidean")
-    table += w.y.shape[1] * np.log(2 * np.pi)
-    table *= -0.5
-    return table
+    # The square, expanded, is one matrix product: numpy broadcasts slowly along a short axis.
+    channels = w.y.shape[1]
+    powers = np.empty((2 * channels + 1, len(w.y)))
+    powers[:channels], powers[-1] = w.y.T, 1
+    np.square(powers[:channels], out=powers[channels:-1])
+    constant = -0.5 * ((w.emission**2).sum(axis=1) + channels * np.log(2 * np.pi))
+    return powers.T @ np.vstack([w.emission.T, np.full(w.emission.T.shape, -0.5), constant])
 
 
 def _markov(w, matrix):

@@ -5,10 +5,10 @@ from numba.extending import register_jitable
 
 from pymc_nshmm.kernels.counts import count_path, new_counts, score_counts
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL, fill_table, table_width
-from pymc_nshmm.kernels.forward import DONE, NEGLIGIBLE, forward
+from pymc_nshmm.kernels.forward import forward
 from pymc_nshmm.kernels.gradient import durations_gradient, gradients
 from pymc_nshmm.kernels.jit import kernel
-from pymc_nshmm.kernels.messages import new_messages
+from pymc_nshmm.kernels.messages import DONE, new_messages
 from pymc_nshmm.kernels.parameters import (
     VALID,
     Parameters,
@@ -17,6 +17,7 @@ from pymc_nshmm.kernels.parameters import (
     restrict,
     valid_row,
 )
+from pymc_nshmm.kernels.pruning import NEGLIGIBLE
 from pymc_nshmm.kernels.sample_path import filter_and_sample
 from pymc_nshmm.kernels.simulate import simulate
 from pymc_nshmm.kernels.smoother import smooth
@@ -77,9 +78,8 @@ def marginal_density(
         if status == DONE:
             score = m.log_likelihoods.sum()
             if differentiate:
-                counts = new_counts(p, tables.stays.shape[3])
-                occupancy = np.zeros(log_emissions.shape)
-                smooth(tables, m, NEGLIGIBLE, counts, occupancy)
+                occupancy = np.empty(log_emissions.shape)
+                counts = smooth(p, tables, m, NEGLIGIBLE, differentiate, occupancy)
                 return score, gradients(p, counts), occupancy
     return score, _no_gradients(p), np.zeros(log_emissions.shape)
 

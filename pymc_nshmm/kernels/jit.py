@@ -16,11 +16,11 @@ SOURCE_KEY = sha256(
 type Compiler = Callable[[Callable[..., Any]], Any]
 
 
-def _compiler(**options: Any) -> Compiler:
+def _compiler(from_python: bool = True, **options: Any) -> Compiler:
     def compile_lazily(function: Callable[..., Any]) -> Any:
         function.__qualname__ += f"_{SOURCE_KEY}"  # the cache files take this name
         # Only other kernels call a private loop, and a Python wrapper is half its compile time.
-        private = function.__name__.startswith("_") and not options["_nrt"]
+        private = not from_python or (function.__name__.startswith("_") and not options["_nrt"])
         wrappers = {"no_cfunc_wrapper": True, "no_cpython_wrapper": private}
         return numba.njit(cache=True, nogil=True, error_model="numpy", **wrappers, **options)(
             function
@@ -32,13 +32,11 @@ def _compiler(**options: Any) -> Compiler:
 # Explicit, or a kernel inherits the fast-math flags of the PyTensor graph that first calls it.
 kernel = _compiler(fastmath=False, _nrt=True)
 
-# Pasted into its only caller, which saves optimising all that it calls a second time.
-spliced = _compiler(fastmath=False, _nrt=True, inline="always")
-
 # For inner loops, which allocate nothing: counting references would cost more than their work.
 loop = _compiler(fastmath=False, _nrt=False)
-inlined = _compiler(fastmath=False, _nrt=False, forceinline=True)
+inner = _compiler(from_python=False, fastmath=False, _nrt=False)
+maker = _compiler(from_python=False, fastmath=False, _nrt=True)
+inlined = _compiler(from_python=False, fastmath=False, _nrt=False, forceinline=True)
 
 # Sums may be reordered so that they vectorise; infinities and NaN keep their meaning.
 vectorised = _compiler(fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
-fused = _compiler(fastmath={"contract"}, _nrt=False)

@@ -6,13 +6,13 @@ import numpy as np
 from numba.extending import register_jitable
 
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL
-from pymc_nshmm.kernels.jit import inlined, kernel, loop
+from pymc_nshmm.kernels.jit import inlined, inner, maker
 from pymc_nshmm.kernels.parameters import Parameters, group_at
 from pymc_nshmm.kernels.tables import Tables
-from pymc_nshmm.kernels.wide import (
-    plus,
-    times,
-)
+from pymc_nshmm.kernels.wide import over, plus, times, to_log
+
+# A pass returns one of these, or the step at which the data became impossible.
+DONE, TOO_NARROW, NOT_A_NUMBER = -1, -2, -3
 
 
 class Messages(NamedTuple):
@@ -37,18 +37,20 @@ class Stays(NamedTuple):
 @register_jitable  # from Python, numpy allocates, and asks for huge pages
 def new_messages(p: Parameters, predict: bool) -> Messages:
     steps, states = p.bounds[-1], p.initial.shape[1]
+    # One allocation is reused from call to call, where several go back to the system.
+    wide = np.empty((2 if p.markov else 3, steps, states))
     return Messages(
-        np.empty((steps, states)),
-        np.empty((steps, states)),
-        np.empty((0 if p.markov else steps, states)),
+        wide[0],
+        wide[1],
+        wide[-1][: 0 if p.markov else steps],
         np.empty((0 if p.markov else steps, states), np.int32),
         np.empty((steps if p.ongoing else 0, states)),
-        np.empty((steps if predict else 0, states)),
+        wide[1] if predict and p.markov else np.empty((steps if predict else 0, states)),
         np.empty(p.bounds.size - 1),
     )
 
 
-@kernel
+@maker
 def new_stays(tables: Tables) -> Stays:
     room = tables.stays.shape[3] + tables.weights.shape[1] + 1
     return Stays(np.empty(room), np.empty(room, np.int64))
@@ -69,7 +71,7 @@ def table_kind(tables: Tables, start: int, step: int, age: int, cut_off: bool) -
     return SURVIVAL if cut_off else PMF
 
 
-@loop
+@inner
 def _list_first_stay(
     tables: Tables,
     start: int,
@@ -91,7 +93,22 @@ def _list_first_stay(
     return count
 
 
-@loop
+@inlined
+def _list_seen(
+    tables: Tables, m: Messages, step: int, state: int, kind: int, emission: float, stays: Stays
+) -> int:
+    oldest, run = m.oldest[step, state], emission
+    for count in range(step + 1 - oldest):
+        begin = step - count
+        mass = tables.stays[group_at(tables.stays, tables.group, begin), state, kind, count]
+        stays.masses[count] = times(times(m.entry[begin, state], mass), run)
+        stays.ages[count] = count + 1
+        if begin > oldest:
+            run = times(run, m.emissions[begin - 1, state])
+    return step + 1 - oldest
+
+
+@inner
 def list_stays(
     tables: Tables,
     m: Messages,
@@ -106,24 +123,14 @@ def list_stays(
 
     `emission` stands for that step's reading. Returns their number; the youngest is first.
     """
-    kind = SURVIVAL if cut_off else PMF
-    oldest = m.oldest[step, state]
-    run = emission
-    for count in range(step + 1 - oldest):
-        begin = step - count
-        mass = tables.stays[group_at(tables.stays, tables.group, begin), state, kind, count]
-        stays.masses[count] = times(times(m.entry[begin, state], mass), run)
-        stays.ages[count] = count + 1
-        if begin > oldest:
-            run = times(run, m.emissions[begin - 1, state])
-    count = step + 1 - oldest
+    count = _list_seen(tables, m, step, state, SURVIVAL if cut_off else PMF, emission, stays)
     if tables.ongoing:
         mass = times(m.first[step, state], emission)
         count = _list_first_stay(tables, start, step, state, mass, cut_off, stays, count)
     return count
 
 
-@loop
+@inner
 def total(masses: np.ndarray, count: int) -> float:
     result = 0.0
     for k in range(count):
@@ -131,24 +138,31 @@ def total(masses: np.ndarray, count: int) -> float:
     return result
 
 
-@loop
+@inner
 def sum_listed(
-    tables: Tables, m: Messages, stays: Stays, start: int, step: int, state: int, cut_off: bool
+    tables: Tables, m: Messages, stays: Stays, step: int, state: int, kind: int
 ) -> float:
-    return total(stays.masses, list_stays(tables, m, start, step, state, cut_off, 1.0, stays))
+    """The mass of the stays that began in view, before a step's reading."""
+    return total(stays.masses, _list_seen(tables, m, step, state, kind, 1.0, stays))
 
 
-@loop
-def with_first_stay(
-    tables: Tables,
-    m: Messages,
-    stays: Stays,
-    start: int,
-    step: int,
-    state: int,
-    kind: int,
-    mass: float,
+@inner
+def first_stay_mass(
+    tables: Tables, m: Messages, stays: Stays, start: int, step: int, state: int, kind: int
 ) -> float:
-    first = m.first[step, state]
-    count = _list_first_stay(tables, start, step, state, first, kind == SURVIVAL, stays, 0)
-    return plus(mass, total(stays.masses, count))
+    """The mass of the ongoing first stay, before a step's reading."""
+    first, none = m.first[step, state], np.int64(0)
+    count = _list_first_stay(tables, start, step, state, first, kind == SURVIVAL, stays, none)
+    return total(stays.masses, count)
+
+
+@inner
+def rescale(tables: Tables, m: Messages, sequence: int, step: int, mass: float) -> float:
+    """Bring the mass of all states after a step to 1, and return the factor."""
+    factor = over(1.0, mass)
+    for i in range(m.entry.shape[1]):
+        m.emissions[step, i] = times(m.emissions[step, i], factor)
+        if not tables.markov:
+            m.end[step, i] = times(m.end[step, i], factor)
+    m.log_likelihoods[sequence] += to_log(mass)
+    return factor

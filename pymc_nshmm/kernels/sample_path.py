@@ -3,12 +3,23 @@
 import numpy as np
 
 from pymc_nshmm.kernels.draws import choose, uniform
-from pymc_nshmm.kernels.forward import DONE, NEGLIGIBLE, forward
+from pymc_nshmm.kernels.durations import PMF, SURVIVAL
+from pymc_nshmm.kernels.forward import forward
 from pymc_nshmm.kernels.jit import inlined, kernel, loop
-from pymc_nshmm.kernels.messages import Messages, Stays, ending_mass, list_stays, new_stays, total
-from pymc_nshmm.kernels.parameters import Parameters
+from pymc_nshmm.kernels.messages import (
+    DONE,
+    Messages,
+    Stays,
+    ending_mass,
+    first_stay_mass,
+    list_stays,
+    new_stays,
+    total,
+)
+from pymc_nshmm.kernels.parameters import Parameters, group_at
+from pymc_nshmm.kernels.pruning import NEGLIGIBLE
 from pymc_nshmm.kernels.tables import Tables, exit_weight
-from pymc_nshmm.kernels.wide import over, times, to_float
+from pymc_nshmm.kernels.wide import less, plus, times
 
 
 @loop
@@ -24,11 +35,38 @@ def _list_leaving(
 
 
 @inlined
-def _repeats(tables: Tables, m: Messages, step: int, state: int, draw: float) -> float:
-    """Most steps of a plain HMM repeat the state: test that first. Negative if it does."""
+def _repeats(tables: Tables, m: Messages, step: int, state: int, draw: float) -> bool:
+    """Most steps of a plain HMM repeat the state: test that first."""
     weight = exit_weight(tables, step + 1, 1, state, state)
     mass = times(ending_mass(tables, m, step, state), weight)
-    return draw - to_float(over(mass, m.entry[step + 1, state]))
+    return less(times(m.entry[step + 1, state], draw), mass)
+
+
+@inlined
+def _draw_age(
+    tables: Tables,
+    m: Messages,
+    stays: Stays,
+    start: int,
+    step: int,
+    state: int,
+    kind: int,
+    draw: float,
+) -> int:
+    """The sum of an end's terms is known, so only those up to the drawn one are computed."""
+    threshold, found, run, age = times(m.end[step, state], draw), 0.0, 1.0, 0
+    for column in range(step + 1 - m.oldest[step, state]):
+        begin, i = np.uint64(step - column), np.uint64(state)
+        run = times(run, m.emissions[begin, i])
+        mass = tables.stays[group_at(tables.stays, tables.group, begin), i, kind, column]
+        mass = times(times(m.entry[begin, i], mass), run)
+        if mass != 0:
+            found, age = plus(found, mass), column + 1
+            if not less(found, threshold):
+                return age
+    if tables.ongoing and first_stay_mass(tables, m, stays, start, step, state, kind) != 0:
+        return step + 1 - start
+    return age
 
 
 @loop
@@ -47,7 +85,7 @@ def _sample_sequence(
         skipped = -1
         if tables.markov and following >= 0:
             skipped = following
-            if _repeats(tables, m, step, following, uniform(seed, 2 * step + 1)) < 0:
+            if _repeats(tables, m, step, following, uniform(seed, 2 * step + 1)):
                 path[step] = following
                 step -= 1
                 continue
@@ -63,10 +101,15 @@ def _sample_sequence(
         state, age = choose(masses, masses.size, uniform(seed, 2 * step)), 1
         if masses[masses.size - 1] == 0:  # only rounding stood against repeating
             state = following
-        if not tables.markov:
+        draw = uniform(seed, 2 * step + 1)
+        if tables.weights.shape[1] > 1:
             count = _list_leaving(tables, m, start, step, state, following, stays)
-            age = stays.ages[choose(stays.masses, count, uniform(seed, 2 * step + 1))]
-        path[max(step + 1 - age, start) : step + 1] = state
+            age = stays.ages[choose(stays.masses, count, draw)]
+        elif not tables.markov:
+            kind = SURVIVAL if following < 0 else PMF
+            age = _draw_age(tables, m, stays, start, step, state, kind, draw)
+        for inside in range(max(step + 1 - age, start), step + 1):
+            path[np.uint64(inside)] = state
         step, following = step - age, state
 
 

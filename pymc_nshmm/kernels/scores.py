@@ -21,9 +21,9 @@ def normalise(masses: np.ndarray, emissions: np.ndarray, weighed: bool) -> None:
         whole = 0.0
         for i in range(states):
             emission = emissions[step, i] if weighed else 1.0
-            moderate = emission <= 1 and not -1 < emission < 0
+            moderate = emission <= 1e10 and not -1 < emission < 0
             whole += max(masses[step, i], 0.0) * max(emission, 0.0) if moderate else np.nan
-        if whole > TRUSTED:
+        if whole > 1e10 * TRUSTED:
             unit = 1 / whole
             for i in range(states):
                 emission = max(emissions[step, i], 0.0) if weighed else 1.0

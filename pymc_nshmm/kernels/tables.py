@@ -13,6 +13,7 @@ from pymc_nshmm.kernels.durations import (
     table_width,
 )
 from pymc_nshmm.kernels.jit import inlined, kernel, loop
+from pymc_nshmm.kernels.lanes import LANES, aligned_zeros, whole_lanes
 from pymc_nshmm.kernels.parameters import (
     NO_CAP,
     Parameters,
@@ -20,9 +21,10 @@ from pymc_nshmm.kernels.parameters import (
     group_at,
     longest_sequence,
 )
-from pymc_nshmm.kernels.wide import from_float, less, over, plus, times
+from pymc_nshmm.kernels.wide import TINY, from_float, less, over, plus, times
 
-BLOCK = 32  # steps for which the forward pass sums over old stays in one go
+BLOCK = 2 * LANES  # steps for which a pass sums over old stays in one go
+ENVELOPE = 2  # the row of `padded` after PMF and SURVIVAL
 
 
 class Tables(NamedTuple):
@@ -31,7 +33,7 @@ class Tables(NamedTuple):
     initial: np.ndarray  # (G, N), wide; over the mean stay if the first is ongoing
     weights: np.ndarray  # (G, A, N, N), plain floats
     stays: np.ndarray  # (G, N, 3, D), wide: see `durations`
-    padded: np.ndarray  # (G, N, 2, BLOCK + D + BLOCK), PMF and SURVIVAL as plain floats amid zeros
+    padded: np.ndarray  # (G, N, 3, BLOCK + D + 2 BLOCK or more), plain floats amid zeros
     envelope: np.ndarray  # (G, N, D), wide: see `_fill_envelope`
     reach: np.ndarray  # (G, N), the longest possible stay, or NO_CAP if past the table
     group: np.ndarray
@@ -72,7 +74,8 @@ def build_tables(p: Parameters, wanted: int) -> Tables:
     width = table_width(p, whole if p.ongoing else min(wanted, whole))
     weights = p.weights.copy()
     stays = np.zeros((groups, states, 3, width))
-    padded = np.zeros((groups, states, 2, width + 2 * BLOCK))
+    room = whole_lanes(width) + 3 * BLOCK
+    padded = aligned_zeros(groups * states * 3 * room).reshape(groups, states, 3, room)
     envelope = np.zeros((groups, states, width))
     reach = np.ones((groups, states), np.int64)
     for i in range(states):
@@ -96,6 +99,9 @@ def build_tables(p: Parameters, wanted: int) -> Tables:
             reach[g, i] = last if bounded else NO_CAP
             limit = 0.0 if bounded else limiting_ratio(p.families[i, 0], p.durations[g, i])
             _fill_envelope(table[PMF, :last], limit, envelope[g, i])
+            # Stays that `weights` tells apart cannot stand in for each other.
+            for d in range(weights.shape[1] - 1, last):
+                padded[g, i, ENVELOPE, BLOCK + d] = max(envelope[g, i, d], TINY)
 
     initial = np.empty((max(p.initial.shape[0], groups if p.ongoing else 1), states))
     for g in range(initial.shape[0]):

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nshmm.kernels.durations import PMF, SURVIVAL
-from pymc_nshmm.kernels.forward import MANY_STATES
-from pymc_nshmm.kernels.jit import inlined, kernel, loop, vectorised
-from pymc_nshmm.kernels.parameters import group_at
+from pymc_nshmm.kernels.jit import inlined, kernel, loop
+from pymc_nshmm.kernels.lanes import LANES, Lanes, aligned_zeros, larger, store
+from pymc_nshmm.kernels.mixing import ROWS, lay_out_weights, put, row_at, terms
+from pymc_nshmm.kernels.parameters import group_at, longest_sequence
 from pymc_nshmm.kernels.tables import Tables, one_table, stay_weight
 from pymc_nshmm.kernels.wide import to_log
 
@@ -101,14 +102,39 @@ def _search_stays(
     return True
 
 
-@vectorised
-def _best_entries(scores: np.ndarray, log_weights: np.ndarray, entry: np.ndarray) -> None:
-    entry[:] = -np.inf
-    for i in range(scores.size):
-        score = scores[i]
-        for j in range(scores.size):
-            offer = score + log_weights[i, j]
-            entry[j] = offer if offer > entry[j] else entry[j]
+@inlined
+def _best_of_rows(
+    scores: np.ndarray, at: int, laid: np.ndarray, g: int, panel: int, row: int
+) -> Lanes:
+    a, from_a = terms(scores, at, laid, g, panel, row)
+    b, from_b = terms(scores, at, laid, g, panel, row + 1)
+    c, from_c = terms(scores, at, laid, g, panel, row + 2)
+    d, from_d = terms(scores, at, laid, g, panel, row + 3)
+    return larger(larger(a + from_a, b + from_b), larger(c + from_c, d + from_d))
+
+
+@inlined
+def _score_steps(
+    tables: Tables,
+    log_emissions: np.ndarray,
+    laid: np.ndarray,
+    latest: np.ndarray,
+    entries: np.ndarray,
+    start: int,
+    stop: int,
+    panels: int,
+) -> None:
+    before, now = 0, panels * LANES
+    for step in range(start + 1, stop):
+        g = group_at(laid, tables.group, step)
+        for panel in range(panels):
+            entry, row = _best_of_rows(latest, before, laid, g, panel, 0), ROWS
+            while row < laid.shape[2]:
+                entry = larger(entry, _best_of_rows(latest, before, laid, g, panel, row))
+                row += ROWS
+            put(entries, step - start, panel, entry)
+            store(latest, now + panel * LANES, entry + row_at(log_emissions, step, panel, 0.0))
+        before, now = now, before
 
 
 @loop
@@ -116,37 +142,37 @@ def _search_steps(
     tables: Tables,
     log_emissions: np.ndarray,
     s: Search,
-    scores: np.ndarray,
+    laid: np.ndarray,
+    latest: np.ndarray,
+    entries: np.ndarray,
     start: int,
     stop: int,
     path: np.ndarray,
 ) -> bool:
     """Stays of one step need no rivals, and their scores are cheaper to keep than pointers."""
-    states = log_emissions.shape[1]
+    states, start = log_emissions.shape[1], max(start, 0)
     for i in range(states):
-        initial = tables.initial[group_at(tables.initial, tables.group, start), i]
-        scores[start, i] = to_log(initial) + log_emissions[start, i]
-    for step in range(start + 1, stop):
-        weights = s.log_weights[group_at(tables.weights, tables.group, step), 0]
-        if states >= MANY_STATES:
-            _best_entries(scores[step - 1], weights, s.entry)
-        for j in range(states):
-            best = s.entry[j] if states >= MANY_STATES else -np.inf
-            for i in range(0 if states >= MANY_STATES else states):
-                offer = scores[step - 1, i] + weights[i, j]
-                best = offer if offer > best else best
-            scores[step, j] = best + log_emissions[step, j]
-    following = -1
+        entries[0, i] = to_log(tables.initial[group_at(tables.initial, tables.group, start), i])
+        latest[i] = entries[0, i] + log_emissions[start, i]
+    if laid.shape[1] == 1:
+        _score_steps(tables, log_emissions, laid, latest, entries, start, stop, 1)
+    else:
+        _score_steps(tables, log_emissions, laid, latest, entries, start, stop, laid.shape[1])
+    state = np.uint64(0)
     for step in range(stop - 1, start - 1, -1):
-        best, state = -np.inf, 0
-        g = group_at(tables.weights, tables.group, min(step + 1, stop - 1))
-        for i in range(states):
-            offer = scores[step, i] + (s.log_weights[g, 0, i, following] if following >= 0 else 0.0)
-            if offer > best:
-                best, state = offer, i
-        if best == -np.inf:
-            return False
-        path[step] = following = state
+        row, last = np.uint64(step - start), step == stop - 1
+        g = np.uint64(0 if last else group_at(laid, tables.group, step + 1))
+        stay = entries[row, state] + log_emissions[step, state] + s.log_weights[g, 0, state, state]
+        if last or stay != entries[row + np.uint64(1), state]:
+            best, following = -np.inf, state
+            for i in range(states):
+                offer = entries[row, i] + log_emissions[step, i]
+                offer += 0.0 if last else s.log_weights[g, 0, i, following]
+                if offer > best:
+                    best, state = offer, np.uint64(i)
+            if best == -np.inf:
+                return False
+        path[step] = state
     return True
 
 
@@ -174,11 +200,15 @@ def viterbi(tables: Tables, log_emissions: np.ndarray, path: np.ndarray) -> bool
         np.empty(states),
         np.empty((0 if tables.markov else steps + 1, states, 2), np.int32),
     )
-    scores = np.empty((steps if tables.markov else 0, states))
+    laid = lay_out_weights(s.log_weights, np.bool_(False), -np.inf)
+    latest = aligned_zeros(2 * laid.shape[1] * LANES)
+    entries = np.empty((longest_sequence(tables.bounds) if tables.markov else 0, states))
     for sequence in range(tables.bounds.size - 1):
         start, stop = tables.bounds[sequence], tables.bounds[sequence + 1]
         if tables.markov:
-            found = _search_steps(tables, log_emissions, s, scores, start, stop, path)
+            found = _search_steps(
+                tables, log_emissions, s, laid, latest, entries, start, stop, path
+            )
         else:
             found = _search_stays(tables, log_emissions, s, start, stop, path)
         if not found:

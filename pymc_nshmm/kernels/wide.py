@@ -9,7 +9,8 @@ import math
 
 import numpy as np
 
-from pymc_nshmm.kernels.jit import fused, inlined, loop
+from pymc_nshmm.kernels.jit import inlined, loop
+from pymc_nshmm.kernels.lanes import ROUNDER, Lanes, larger, power_of_two, where_above
 
 TINY = 1e-150
 HUGE = 1e150
@@ -85,21 +86,17 @@ def less(a: float, b: float) -> bool:
     return a < b if a >= 0 and b >= 0 else to_log(a) < to_log(b)
 
 
-@fused
-def from_logs_in_place(values: np.ndarray) -> None:
-    """`from_log` over a vector of values that are at most 0.
-
-    Numba's own exp does not vectorise. This one is a power of two times a Taylor series.
-    """
-    for k in range(values.size):
-        value = values[k]
-        x = max(value, -LOG_HUGE)
-        twos = np.floor(x * 1.4426950408889634 + 0.5)
-        r = x - twos * 0.6931471803691238 - twos * 1.9082149292705877e-10
-        series = 1 / 479001600 + r * (1 / 6227020800)
-        series = 1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800 + r * series))
-        series = 1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r * series))
-        series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * series)))))
-        power = np.int64((np.int64(np.int32(twos)) + 1023) << 52).view(np.float64)
-        small = 0.0 if value == -np.inf else value
-        values[k] = series * power if value >= -LOG_HUGE else small
+@inlined
+def lanes_from_logs(logs: Lanes) -> Lanes:
+    """`from_log` of values that are at most 0: a power of two times a Taylor series."""
+    x = larger(logs, -LOG_HUGE)
+    shifted = x * 1.4426950408889634 + ROUNDER
+    twos = shifted - ROUNDER
+    r = x - twos * 0.6931471803691238 - twos * 1.9082149292705877e-10
+    square = r * r
+    odd = ((square * (1 / 6227020800) + 1 / 39916800) * square + 1 / 362880) * square + 1 / 5040
+    odd = ((odd * square + 1 / 120) * square + 1 / 6) * square + 1.0
+    even = ((square * (1 / 479001600) + 1 / 3628800) * square + 1 / 40320) * square + 1 / 720
+    even = (even * square + 1 / 24) * square + 1 / 2
+    plain = ((even * r + odd) * r + 1.0) * power_of_two(shifted)
+    return where_above(logs, -LOG_HUGE, plain, where_above(logs, -np.inf, logs, 0.0))

@@ -1,154 +1,177 @@
-"""Sums over the ages of a state's live stays, as plain floats that vectorise.
+"""Sums over the ages of live stays, in plain floats, for a pass in either direction.
 
-A bound shows when underflow may have taken something that matters. That one sum is then redone
-from the messages, in wide numbers.
+Steps are taken in blocks. Stays that began in the block are summed step by step, with one state
+in each lane. Older ones are summed once per block, with one step in each lane. Masses are rounded
+up to TINY, so that none is denormal, and each bounds its true value.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_nshmm.kernels.durations import SURVIVAL
-from pymc_nshmm.kernels.jit import inlined, loop
-from pymc_nshmm.kernels.messages import (
-    Messages,
-    Stays,
-    sum_listed,
-    with_first_stay,
+from pymc_nshmm.kernels.durations import PMF, SURVIVAL
+from pymc_nshmm.kernels.jit import inlined, inner, maker
+from pymc_nshmm.kernels.lanes import (
+    LANES,
+    Lanes,
+    aligned_zeros,
+    broadcast,
+    larger,
+    load,
+    spread,
+    store,
+    whole_lanes,
 )
-from pymc_nshmm.kernels.parameters import NO_CAP, group_at
-from pymc_nshmm.kernels.tables import BLOCK, Tables, one_table
-from pymc_nshmm.kernels.vectors import accumulate
-from pymc_nshmm.kernels.wide import (
-    TRUSTED,
-    less,
-    times,
-)
+from pymc_nshmm.kernels.tables import BLOCK, Tables
+from pymc_nshmm.kernels.wide import TINY
 
 FIRST_WIDTH = 128
 
-
-# One record per state, so that the inner loop follows one pointer.
-STATE = np.dtype(
+# One record for each LANES states, so that the inner loop follows one pointer.
+PANEL = np.dtype(
     [
-        ("scale", "f8"),
-        ("doubt", "f8"),  # times TINY, a bound on what underflow took from a sum
-        ("oldest", "i8"),  # the earliest start that the last pruning kept
-        ("span", "i8"),  # the most stays that can be live
-        ("block", "i8"),  # the step at which `ahead` was summed
-        ("due", "i8"),  # the step after which to prune again
-        ("newest", "f8", (1,)),  # the entry of this step
-        ("ahead", "f8", (2, BLOCK)),  # the sums at the block's steps, under PMF and SURVIVAL
-        ("head", "f8", (2, 2 * BLOCK)),  # the first columns of those two rows of `padded`
+        ("recent", "f8", (BLOCK, LANES)),  # the stays that began in this block
+        ("ahead", "f8", (2, BLOCK, LANES)),  # the older ones' sums, under PMF and SURVIVAL
+        ("head", "f8", (2, BLOCK, LANES)),  # the first columns of those two rows of the table
+        ("scale", "f8", (LANES,)),  # what the older ones have yet to be multiplied by
     ]
 )
+PANEL_FLOATS = PANEL.itemsize // 8
 
 
 class Window(NamedTuple):
-    """Each state's live stays as plain floats, which share one lazy scale."""
-
-    entries: np.ndarray  # (N, longest sequence), each over the scale at its start
-    states: np.ndarray  # (N,) of STATE
-    ending: np.ndarray  # (N,)
-    best: np.ndarray  # (G,), room for pruning
+    panels: np.ndarray  # of PANEL
+    older: np.ndarray  # (N, room), from `youngest` on: the masses of stays of age 1, 2, ...
+    youngest: np.ndarray  # (1,)
 
 
-@loop
-def start_block(tables: Tables, m: Messages, w: Window, start: int, step: int, state: int) -> None:
-    g, own = group_at(tables.stays, tables.group, start), w.states[state]
-    entries = w.entries[state, m.oldest[step, state] - start : step - start]
-    for kind in range(2 if m.predicted.shape[0] else 1):
-        own.ahead[kind, :] = 0.0
-        accumulate(own.ahead[kind], entries, tables.padded[g, state, kind], BLOCK + entries.size)
-    own.block = step
+@maker
+def new_window(tables: Tables) -> Window:
+    states = tables.stays.shape[1]
+    panels = aligned_zeros(whole_lanes(states) // LANES * PANEL_FLOATS).view(PANEL)
+    room = 2 * whole_lanes(tables.stays.shape[3]) + 8 * BLOCK
+    return Window(panels, aligned_zeros(states * room).reshape(states, room), np.zeros(1, np.int64))
 
 
 @inlined
-def add_entry(own: Any, entry: float, inside: int, kind: int) -> float:
-    """Add the newest stay to the block's sums, and return this step's."""
-    mass = own.ahead[kind, np.uint64(inside)] + entry * own.head[kind, BLOCK]
-    own.newest[0] = entry
-    accumulate(own.ahead[kind], own.newest, own.head[kind], BLOCK - inside)
-    return mass
+def older_at(w: Window, state: int) -> int:
+    return state * w.older.shape[1] + w.youngest[0]
 
 
 @inlined
-def state_mass(
-    tables: Tables,
-    m: Messages,
-    stays: Stays,
-    own: Any,
-    plain: float,
-    start: int,
-    step: int,
-    state: int,
-    kind: int,
-) -> float:
-    """The wide mass that ends, or is cut off, at a step before its reading, given its float sum."""
-    if not plain > TRUSTED * own.doubt:
-        return sum_listed(tables, m, stays, start, step, state, kind == SURVIVAL)
-    mass = times(plain, own.scale)
-    if tables.ongoing:
-        return with_first_stay(tables, m, stays, start, step, state, kind, mass)
-    return mass
+def table_at(tables: Tables, g: int, state: int, kind: int) -> int:
+    """The position in `padded` of a stay of one step."""
+    shape = tables.padded.shape
+    return ((g * shape[1] + state) * shape[2] + kind) * shape[3] + BLOCK
 
 
 @inlined
-def _next_pruning(span: int, width: int, step: int, live: int) -> int:
-    """When the live stays have doubled, or sooner if they would run off the table."""
-    if span <= FIRST_WIDTH and span <= width:
-        return NO_CAP
-    return step + min(live + FIRST_WIDTH, width - live if span > width else NO_CAP)
+def _restart(tables: Tables, w: Window) -> int:
+    return w.older.shape[1] - whole_lanes(tables.stays.shape[3]) - 3 * BLOCK
 
 
-@loop
-def refresh(
-    tables: Tables, m: Messages, w: Window, start: int, step: int, state: int, negligible: float
-) -> bool:
-    """Reset a state's scale from the wide messages, and drop stays that can no longer matter.
+@inner
+def open_window(tables: Tables, w: Window, g: int) -> None:
+    w.youngest[0] = _restart(tables, w)
+    for i in range(w.older.shape[0]):
+        panel, lane = w.panels[i // LANES], np.uint64(i % LANES)
+        panel.scale[lane] = 1.0
+        for age in range(BLOCK):
+            panel.head[PMF, age, lane] = tables.padded[g, i, PMF, BLOCK + age]
+            panel.head[SURVIVAL, age, lane] = tables.padded[g, i, SURVIVAL, BLOCK + age]
 
-    False if those that remain are about to outgrow the table.
+
+@inlined
+def _add_row(
+    series: tuple[Lanes, Lanes, Lanes], weights: np.ndarray, row: int, values: np.ndarray, at: int
+) -> tuple[Lanes, Lanes, Lanes]:
+    """A series is two sums, and the values at `at`."""
+    weight, following = broadcast(weights, row), load(values, at + LANES)
+    return series[0] + weight * series[2], series[1] + weight * following, following
+
+
+@inlined
+def slide(
+    weights: np.ndarray, first: int, count: int, values: np.ndarray, at: int
+) -> tuple[Lanes, Lanes]:
+    """For each k below BLOCK, the sum over r of weights[first + r] * values[at + r + k].
+
+    `count` is a multiple of LANES.
     """
-    own, classes, width = w.states[state], tables.weights.shape[1], tables.stays.shape[3]
-    run, doubt, oldest = 1.0, 1.0, step + 1
-    for begin in range(step, m.oldest[step, state] - 1, -1):
-        run = times(run, m.emissions[begin, state])
-        mass = times(m.entry[begin, state], run)
-        g, age = group_at(tables.stays, tables.group, begin), step - begin + 1
-        w.entries[state, begin - start] = max(mass, 0.0)
-        doubt += np.inf if -1 < mass < 0 else max(mass, 0.0)
-        if mass != 0 and age < tables.reach[g, state]:
-            weighed = times(mass, tables.envelope[g, state, age - 1])
-            if not less(weighed, w.best[g]):
-                oldest = begin
-                bar = times(weighed, negligible)
-                if age >= classes and less(w.best[g], bar):
-                    w.best[g] = bar
-    for begin in range(m.oldest[step, state] if w.best.size > 1 else step, step + 1):
-        w.best[group_at(tables.stays, tables.group, begin)] = 0.0
-    live = step + 1 - oldest
-    own.oldest, own.scale, own.doubt, own.block = oldest, 1.0, doubt, step + 1 - BLOCK
-    own.due = _next_pruning(own.span, width, step, live)
-    return own.span <= width or 4 * live <= 3 * width
+    a = b = c = d = spread(0.0), spread(0.0), spread(0.0)
+    # Rows LANES apart share a load. Four such series at once keep the processor from waiting.
+    for phase in range(0, LANES, 4):
+        a, b = (a[0], a[1], load(values, at + phase)), (b[0], b[1], load(values, at + phase + 1))
+        c = c[0], c[1], load(values, at + phase + 2)
+        d = d[0], d[1], load(values, at + phase + 3)
+        r = phase
+        while r < count:
+            a = _add_row(a, weights, first + r, values, at + r)
+            b = _add_row(b, weights, first + r + 1, values, at + r + 1)
+            c = _add_row(c, weights, first + r + 2, values, at + r + 2)
+            d = _add_row(d, weights, first + r + 3, values, at + r + 3)
+            r += LANES
+    return (a[0] + b[0]) + (c[0] + d[0]), (a[1] + b[1]) + (c[1] + d[1])
 
 
-@loop
-def start_sequence(tables: Tables, m: Messages, w: Window, start: int, stop: int) -> bool:
-    """True if one table serves all its stays, so that they can be summed as floats."""
-    g, width = group_at(tables.stays, tables.group, start), tables.stays.shape[3]
-    shared = one_table(tables, start, stop)
-    for i in range(m.entry.shape[1]):
-        initial, own = tables.initial[group_at(tables.initial, tables.group, start), i], w.states[i]
-        m.entry[start, i] = 0.0 if tables.ongoing else initial
-        if tables.ongoing:
-            m.first[start, i] = initial
-        own.span = tables.reach[g, i]
-        for reach in tables.reach[: 0 if shared else tables.reach.shape[0], i]:
-            own.span = max(own.span, reach)
-        own.span = min(own.span, stop - start)
-        own.scale, own.doubt, own.oldest, own.block = 1.0, 0.0, start, start - BLOCK
-        own.due = _next_pruning(own.span, width, start - 1, 0)
-        for kind in range(0 if tables.markov else 2):
-            for j in range(2 * BLOCK):
-                own.head[kind, j] = tables.padded[g, i, kind, j]
-    return shared
+@inlined
+def look_ahead(
+    tables: Tables, w: Window, g: int, state: int, kind: int, live: int, sums: np.ndarray
+) -> None:
+    """Sum a state's older stays for each step of the coming block. `sums` is room to work in."""
+    at = table_at(tables, g, state, kind) + 1
+    low, high = slide(w.older, older_at(w, state), whole_lanes(live), tables.padded, at)
+    store(sums, 0, larger(low, TINY))
+    store(sums, LANES, larger(high, TINY))
+    panel, lane = w.panels[state // LANES], np.uint64(state % LANES)
+    for inside in range(BLOCK):
+        panel.ahead[kind, inside, lane] = sums[inside]
+
+
+@inlined
+def held(panel: Any, inside: int, entry: Lanes) -> Lanes:
+    """The mass of all stays at a step of the block, before `advance` takes its reading."""
+    head = SURVIVAL * BLOCK
+    total = load(panel.ahead, (head + inside) * LANES) * load(panel.scale, 0)
+    for k in range(inside):
+        total += load(panel.recent, k * LANES) * load(panel.head, (head + inside - k) * LANES)
+    return total + entry * load(panel.head, head * LANES)
+
+
+@inlined
+def advance(panel: Any, inside: int, entry: Lanes, emission: Lanes) -> Lanes:
+    """Start stays at a step of the block, and take its reading. Return what ends, before that."""
+    scale, emission = load(panel.scale, 0), larger(emission, TINY)
+    total = load(panel.ahead, inside * LANES) * scale
+    store(panel.scale, 0, larger(scale * emission, TINY))
+    for k in range(inside):
+        mass = load(panel.recent, k * LANES)
+        total += mass * load(panel.head, (inside - k) * LANES)
+        store(panel.recent, k * LANES, larger(mass * emission, TINY))
+    store(panel.recent, inside * LANES, larger(entry * emission, TINY))
+    return total + entry * load(panel.head, 0)
+
+
+@inner
+def make_room(tables: Tables, w: Window) -> None:
+    """Age every older stay by a block."""
+    youngest, restart = w.youngest[0], _restart(tables, w)
+    if youngest < 2 * BLOCK:
+        for i in range(w.older.shape[0]):
+            row = i * w.older.shape[1]
+            for r in range(0, tables.stays.shape[3], LANES):
+                store(w.older, row + restart + r, load(w.older, row + youngest + r))
+        youngest = restart
+    w.youngest[0] = youngest - BLOCK
+
+
+@inlined
+def carry(w: Window, state: int, live: int) -> None:
+    """After `make_room`, put a block's stays in front of the `live` older ones, and scale those."""
+    panel, lane = w.panels[state // LANES], np.uint64(state % LANES)
+    youngest, at = np.uint64(w.youngest[0]), older_at(w, state) + BLOCK
+    for age in range(BLOCK):
+        w.older[np.uint64(state), youngest + np.uint64(age)] = panel.recent[BLOCK - 1 - age, lane]
+    scale = panel.scale[lane]
+    for r in range(0, live, LANES):
+        store(w.older, at + r, larger(load(w.older, at + r) * scale, TINY))

@@ -13,7 +13,7 @@ from pymc_nshmm.build import LiveEmissions
 from pymc_nshmm.chain import Chain
 from pymc_nshmm.checks import floats
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL
-from pymc_nshmm.kernels.forward import NEGLIGIBLE
+from pymc_nshmm.kernels.pruning import NEGLIGIBLE
 from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.passes import ImpossibleDataError
 from pymc_nshmm.posterior.fit import Fit, MaxDraws

@@ -1,0 +1,61 @@
+"""The forward pass of a plain HMM, in which what enters a state ends at once."""
+
+import numpy as np
+
+from pymc_nshmm.kernels.entries import enter
+from pymc_nshmm.kernels.jit import inlined, inner
+from pymc_nshmm.kernels.lanes import LANES, above, store
+from pymc_nshmm.kernels.messages import DONE, Messages, ending_mass, rescale
+from pymc_nshmm.kernels.mixing import floats_at
+from pymc_nshmm.kernels.tables import Tables
+from pymc_nshmm.kernels.wide import plus
+
+FADED = 1e-40  # masses all below this call for a change of scale
+
+
+@inlined
+def _run(
+    tables: Tables,
+    m: Messages,
+    laid: np.ndarray,
+    ending: np.ndarray,
+    step: int,
+    stop: int,
+    panels: int,
+) -> int:
+    """Take steps from `step` on, and return the one after which the mass has faded, or the last."""
+    before, now = 0, panels * LANES
+    while True:
+        strong = 0
+        for panel in range(panels):
+            entry = enter(tables, m, laid, ending, before, step, panel)
+            end = entry * floats_at(m.emissions, step, panel)
+            store(ending, now + panel * LANES, end)
+            strong |= above(end, FADED)
+        if not strong or step + 1 == stop:
+            return step
+        step, before, now = step + 1, now, before
+
+
+@inner
+def forward_steps(
+    tables: Tables, m: Messages, laid: np.ndarray, ending: np.ndarray, sequence: int
+) -> int:
+    """`ending` is room for the ends of two steps."""
+    # `max` tells the compiler that no step is a negative index, which would cost a test each.
+    step, stop = max(tables.bounds[sequence], 0), tables.bounds[sequence + 1]
+    while True:
+        mass = 0.0
+        for i in range(m.entry.shape[1]):
+            mass = plus(mass, ending_mass(tables, m, step, i))
+        if mass == 0:
+            return step
+        rescale(tables, m, sequence, step, mass)
+        if step + 1 == stop:
+            return DONE
+        for i in range(m.entry.shape[1]):
+            ending[i] = max(ending_mass(tables, m, step, i), 0.0)
+        if laid.shape[1] == 1:
+            step = _run(tables, m, laid, ending, step + 1, stop, 1)
+        else:
+            step = _run(tables, m, laid, ending, step + 1, stop, laid.shape[1])
