@@ -8,6 +8,12 @@ from numpy.typing import ArrayLike
 from pymc_nshmm.checks import check_parameters, check_shape, floats, integers
 from pymc_nshmm.kernels.densities import path_density, prior_path
 from pymc_nshmm.kernels.forward import forward
+from pymc_nshmm.kernels.memory import (
+    message_arrays,
+    require_memory,
+    require_room,
+    require_room_to_simulate,
+)
 from pymc_nshmm.kernels.messages import Messages, new_messages
 from pymc_nshmm.kernels.parameters import NO_CAP, Parameters, lay_out, restrict
 from pymc_nshmm.kernels.pruning import NEGLIGIBLE
@@ -152,6 +158,7 @@ class Chain:
     def _forward(
         self, p: Parameters, table: np.ndarray, predict: bool, negligible: float = NEGLIGIBLE
     ) -> tuple[Tables, Messages]:
+        require_room(p, FIRST_WIDTH, message_arrays(p) + (predict and not p.markov))
         m = new_messages(p, predict)
         results = over_sequences(
             lambda first, last: forward(p, table, m, first, last, FIRST_WIDTH, negligible), p
@@ -199,6 +206,7 @@ class Chain:
     def _smooth(
         self, p: Parameters, table: np.ndarray, negligible: float
     ) -> tuple[np.ndarray, Messages]:
+        require_room(p, FIRST_WIDTH, message_arrays(p) + 1, rows=3)
         tables, m = self._forward(p, table, False, negligible)
         occupancy = np.empty(table.shape)
         smooth(p, tables, m, negligible, False, occupancy)
@@ -230,6 +238,7 @@ class Chain:
     def viterbi(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
         """The most probable path, (T,)."""
         p, table = self._read(log_emissions, lengths)
+        require_room(p, len(table), 1, rows=4)
         path = np.empty(len(table), path_dtype(self.n_states))
         if not (table.max() < np.inf and viterbi(build_tables(p, whole_width(p)), table, path)):
             self._forward(p, table, False)  # finds the step at fault, and raises
@@ -240,6 +249,7 @@ class Chain:
     ) -> np.ndarray:
         """A path drawn from the posterior, (T,). `rng` is a numpy Generator or a seed."""
         p, table = self._read(log_emissions, lengths)
+        require_room(p, FIRST_WIDTH, message_arrays(p))
         path = np.empty(len(table), path_dtype(self.n_states))
         draw_path(p, table, self.known_states, new_messages(p, False), path_seed(rng), path)
         return path
@@ -248,8 +258,10 @@ class Chain:
         """A path drawn from the prior, (steps,). `rng` is a numpy Generator or a seed."""
         if not isinstance(steps, int | np.integer) or steps < 1:
             raise ValueError(f"`steps` must be a positive integer, not {steps!r}.")
-        path = np.empty(steps, path_dtype(self.n_states))
-        prior_path(self.parameters(steps, lengths), self.known_states, path_seed(rng), path)
+        require_memory(9.0 * steps, "A path of that many `steps`", "Simulate it in parts.")
+        p, path = self.parameters(steps, lengths), np.empty(steps, path_dtype(self.n_states))
+        require_room_to_simulate(p, self.known_states)
+        prior_path(p, self.known_states, path_seed(rng), path)
         return path
 
     def log_density(self, path: ArrayLike, lengths: ArrayLike | None = None) -> float:

@@ -11,8 +11,8 @@ from docs.make_api import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = ["kernels", "randomness", "checks", "passes", "chain", "distributions", "graph", "step"]
-LAYERS += ["build", "posterior", "plots", "many"]
+LAYERS = ["kernels", "frames", "randomness", "checks", "passes", "chain", "distributions"]
+LAYERS += ["graph", "step", "build", "posterior", "plots", "many"]
 
 
 def examples(page):

@@ -17,7 +17,9 @@ from pytensor.tensor.rewriting.basic import register_specialize
 from pymc_nshmm.chain import Rules, path_dtype
 from pymc_nshmm.kernels import densities
 from pymc_nshmm.kernels.jit import SOURCE_KEY
+from pymc_nshmm.kernels.memory import message_arrays, require_room, require_room_to_simulate
 from pymc_nshmm.kernels.parameters import lay_out
+from pymc_nshmm.kernels.window import FIRST_WIDTH
 
 
 class ChainInputs(NamedTuple):
@@ -150,6 +152,7 @@ class MarginalDensity(Density):
 
         def marginal_density(*inputs: np.ndarray) -> tuple[np.ndarray, ...]:
             p, known_states = _lay_out(inputs, rules)
+            require_room(p, FIRST_WIDTH, message_arrays(p) + 2, 3 * differentiate)
             score, gradients, occupancy = densities.marginal_density(
                 p, known_states, inputs[6].copy(), np.bool_(differentiate)
             )
@@ -175,6 +178,7 @@ class PriorPath(ChainOp):
 
         def prior_path(*inputs: np.ndarray) -> np.ndarray:
             p, known_states = _lay_out(inputs, rules)
+            require_room_to_simulate(p, known_states)
             path = np.empty(p.group.size, dtype)
             densities.prior_path(p, known_states, inputs[6].item(), path)
             return path

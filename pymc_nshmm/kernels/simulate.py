@@ -11,7 +11,7 @@ from pymc_nshmm.kernels.wide import less, times
 
 
 @kernel
-def _last_above(decreasing: np.ndarray, column: int, draw: float) -> int:
+def last_above(decreasing: np.ndarray, column: int, draw: float) -> int:
     """Invert a survival curve, given survival to `column`; the last column stands for longer."""
     threshold = times(decreasing[column], draw)
     while column + 1 < decreasing.size and less(threshold, decreasing[column + 1]):
@@ -34,9 +34,9 @@ def simulate(tables: Tables, seed: int, path: np.ndarray) -> None:
             state = choose(masses, masses.size, uniform(seed, 3 * start))
             table = tables.stays[group_at(tables.stays, tables.group, start), state]
             curve = table[RESIDUAL if unseen_start else SURVIVAL]
-            age = length = 1 + _last_above(curve, 0, uniform(seed, 3 * start + 1))
+            age = length = 1 + last_above(curve, 0, uniform(seed, 3 * start + 1))
             if unseen_start:
-                age = 1 + _last_above(table[SURVIVAL], length - 1, uniform(seed, 3 * start + 2))
+                age = 1 + last_above(table[SURVIVAL], length - 1, uniform(seed, 3 * start + 2))
             path[start : min(start + length, stop)] = state
             start, unseen_start = start + length, False
             for j in range(masses.size if start < stop else 0):

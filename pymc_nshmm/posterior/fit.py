@@ -141,6 +141,12 @@ class Fit:
         arrays = [self.group, self.lengths, self.known_states, *self._data.values()]
         return sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
 
+    @property
+    def readings_per_step(self) -> float:
+        """The mean number of observed values that depend on a step's state."""
+        observed = set(self.reading.dependents) & set(self.model.observed_RVs)
+        return sum(self._data[variable.name].size for variable in observed) / self.n_steps
+
     @cached_property
     def _data(self) -> Values:
         data = {v.name: self.model.rvs_to_values[v] for v in self.model.observed_RVs}
@@ -196,7 +202,10 @@ class Fit:
         coords = {"time": self.timeline.index.rename("time"), **others}
         if self.timeline.ids is not None:
             coords["sequence"] = ("time", self.timeline.ids.repeat(self.lengths).to_numpy())
-        return xr.DataArray(data, coords, ("time", *others), name)
+        labelled = xr.DataArray(data, coords, ("time", *others), name)
+        if self.timeline.index.name not in (None, "time"):
+            labelled["time"].attrs["long_name"] = str(self.timeline.index.name)
+        return labelled
 
     def labels(self, dims: Sequence[str | None], length: int) -> pd.Index:
         """The first of these coordinates that the model has at this length, or else numbers."""

@@ -12,11 +12,12 @@ import xarray as xr
 from pymc_nshmm.build import extend, simulate_future
 from pymc_nshmm.build.model import require_count
 from pymc_nshmm.build.timeline import storable
+from pymc_nshmm.kernels.memory import require_memory
+from pymc_nshmm.kernels.onward import MOST_STAYS
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.future import Future
-from pymc_nshmm.posterior.onward import MOST_STAYS, NO_TARGETS, future_paths, waits
+from pymc_nshmm.posterior.onward import NO_TARGETS, future_paths, present, waits
 from pymc_nshmm.posterior.outcomes import Outcome, observed_dependents
-from pymc_nshmm.posterior.present import present
 
 LEADING = ("chain", "draw", "sequence", "step")
 
@@ -69,7 +70,9 @@ def forecast(
     """
     require_count(steps, "steps", 1)
     fit, rng = Fit(idata, model, max_draws, progressbar), np.random.default_rng(random_seed)
-    ahead, repeats = Future(fit, steps, future, group), _repeats(fit, samples)
+    repeats = _repeats(fit, samples)
+    _require_room_for_futures(fit, fit.size * repeats, steps, 0 if observations else None)
+    ahead = Future(fit, steps, future, group)
     readings: _WrittenReadings | _BuiltReadings | None = None
     if observations:
         readings = _WrittenReadings(ahead) if fit.built is None else _BuiltReadings(ahead)
@@ -149,6 +152,8 @@ def remaining_time(
     if group is not None and not np.size(group):
         raise ValueError("`group` is empty. Give the group of at least one coming step.")
     ahead = Future(fit, np.shape(group)[-1] if np.ndim(group) else 1, None, group)
+    job = f"Drawing {fit.size * repeats:,} waits for each of {len(fit.lengths):,} sequences"
+    require_memory(24 * fit.size * repeats * len(fit.lengths), job, "Lower `samples`.")
     times = []
     for draw in fit.draws("Remaining time"):
         p = ahead.chain(draw).parameters(fit.n_steps + ahead.groups.size)
@@ -178,7 +183,8 @@ class _WrittenReadings:
     """Collects the parameters of a hand-written model's future readings, to draw them at once."""
 
     def __init__(self, ahead: Future) -> None:
-        fit, self.data = ahead.fit, ahead.data
+        self.fit = fit = ahead.fit
+        self.data = ahead.data
         variables = observed_dependents(fit, "forecast readings", "Pass observations=False.")
         self.outcomes = [Outcome(variable, fit) for variable in variables]
         sequences = ahead.sequences.repeat(ahead.steps)
@@ -193,6 +199,9 @@ class _WrittenReadings:
         for function, chosen in zip(self.functions, self.chosen, strict=True):
             arrays = function(values, self.data)
             chosen.append([a[states * (len(a) > 1), rows * (a.shape[1] > 1)] for a in arrays])
+        if self.chosen and len(self.chosen[0]) == 1:  # the first draw shows their size
+            size = sum(array.nbytes for (arrays,) in self.chosen for array in arrays) / paths.size
+            _require_room_for_futures(self.fit, self.fit.size * len(paths), paths.shape[2], size)
 
     def draw(self, states: np.ndarray, rng: np.random.Generator) -> Drawn:
         drawn: Drawn = {}
@@ -237,7 +246,20 @@ def _group_labels(fit: Fit, numbers: np.ndarray) -> np.ndarray:
 
 def _repeats(fit: Fit, samples: int) -> int:
     require_count(samples, "samples", 1)
-    return -(-samples // fit.size)
+    return -(-int(samples) // fit.size)
+
+
+def _require_room_for_futures(fit: Fit, futures: int, steps: int, parameters: float | None) -> None:
+    """`parameters` is the bytes that a step's readings are drawn from; None if none are drawn."""
+    new_steps, each, remedy = float(steps) * len(fit.lengths), 2.0, ""
+    if parameters is not None:
+        each += max(2 * parameters, 16) + 8 * fit.readings_per_step
+        remedy = ", or pass observations=False"
+    require_memory(
+        new_steps * (futures * each + 64 * fit.n_states),
+        f"Drawing {futures:,} futures of {new_steps:,.0f} steps",
+        f"Lower `steps`, or `samples` and `max_draws`{remedy}.",
+    )
 
 
 def _by_sequence[Result: (xr.Dataset, xr.DataArray)](fit: Fit, result: Result) -> Result:

@@ -12,6 +12,7 @@ from pymc_nshmm.graph.evaluate import compile_values
 from pymc_nshmm.graph.path_graph import direct_ancestors
 from pymc_nshmm.graph.state_axes import permute_states
 from pymc_nshmm.graph.symmetry import Symmetry
+from pymc_nshmm.kernels.memory import require_memory
 from pymc_nshmm.posterior.fit import STEP_BUDGET, Fit
 
 
@@ -89,6 +90,8 @@ def _permuted(fit: Fit, axes: Any, orders: dict[tuple[int, ...], list[int]]) -> 
     derived = [variable for variable in model.deterministics if variable.name in posterior]
     stored = [variable.name for variable in model.free_RVs if variable.name in posterior]
     names = [*stored, *(variable.name for variable in derived)]
+    size = sum(posterior[name].nbytes for name in names)
+    require_memory(size, "A renumbered copy of the trace", "Thin it, or drop its path, first.")
     arrays = {name: posterior[name].to_numpy().copy() for name in names}
     graphs = with_data(derived, model)
     derive = compile_values(graphs, model.free_RVs, jit=False)

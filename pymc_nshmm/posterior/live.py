@@ -13,13 +13,16 @@ from pymc_nshmm.build import LiveEmissions
 from pymc_nshmm.chain import Chain
 from pymc_nshmm.checks import floats
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL
+from pymc_nshmm.kernels.memory import require_memory
+from pymc_nshmm.kernels.present import Present
 from pymc_nshmm.kernels.pruning import NEGLIGIBLE
 from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.passes import ImpossibleDataError
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.future import Future
+from pymc_nshmm.posterior.onward import present
 from pymc_nshmm.posterior.outcomes import Outcome, observed_dependents
-from pymc_nshmm.posterior.present import Present, logs_of, present, tables_to
+from pymc_nshmm.posterior.tables import logs_of, tables_to
 
 # An ongoing first stay is dropped once it is this many nats behind the later stays of its state.
 FORGOTTEN = 1000.0
@@ -227,8 +230,15 @@ class _RunningStays:
     def _reach(self, age: int) -> None:
         if age < self.width:
             return
-        self.width = max(2 * age, FIRST_WIDTH)
-        each = [tables_to(p, self.width) for p in self.parameters]
+        width, (groups, states, _) = max(2 * age, FIRST_WIDTH), self.parameters[0].durations.shape
+        # Each draw's tables and their logarithms, of which only the latter are padded past a cap.
+        columns = 13 * min(width, self.parameters[0].cap) + 4 * width
+        require_memory(
+            8 * len(self.parameters) * groups * states * columns,
+            f"Following {len(self.parameters):,} draws of the durations of {groups:,} groups",
+            "Lower `max_draws`, or give `durations` fewer groups.",
+        )
+        self.width, each = width, [tables_to(p, width) for p in self.parameters]
 
         def stacked(field: str, width: int = 0) -> np.ndarray:
             logs = logs_of(np.array([getattr(tables, field) for tables in each]))

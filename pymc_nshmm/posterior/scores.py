@@ -8,6 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.build.timeline import storable
+from pymc_nshmm.kernels.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, check_choice
 from pymc_nshmm.posterior.outcomes import whole_name
 
@@ -50,7 +51,10 @@ def compute_log_likelihood(
     ids, index = fit.timeline.ids, fit.timeline.index
     if kind == "sequence" and len(fit.lengths) == 1:
         raise ValueError('kind="sequence" needs several sequences to leave one out. Use "past".')
-    scores = np.empty((fit.size, len(fit.lengths) if kind == "sequence" else fit.n_steps))
+    terms = len(fit.lengths) if kind == "sequence" else fit.n_steps
+    job = f"Scoring {terms:,} terms in each of {fit.size:,} draws"
+    require_memory(8 * fit.size * terms, job, "Lower `max_draws`.")
+    scores = np.empty((fit.size, terms))
     informed = np.zeros(fit.n_steps, bool)
     for row, drawn in zip(scores, _scores(fit, kind, informed), strict=True):
         row[:] = drawn
@@ -59,7 +63,9 @@ def compute_log_likelihood(
     else:
         stamps = storable(index) if index.is_unique else np.arange(fit.n_steps)
         dim, labels = "time", stamps[informed]
-        scores = scores if informed.all() else scores[:, informed]
+        for row in () if informed.all() else scores:  # in place, as a copy may not fit
+            row[: len(labels)] = row[informed]
+        scores = scores[:, : len(labels)]
     names = {whole_name(variable, fit.model) for variable in fit.reading.dependents}
     coords = {name: fit.posterior[name].to_numpy() for name in ("chain", "draw")} | {dim: labels}
     array = xr.DataArray(scores.reshape(*fit.shape, -1), coords, list(coords))

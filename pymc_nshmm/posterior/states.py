@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from pymc_nshmm.build.timeline import storable
 from pymc_nshmm.chain import Chain, path_dtype
 from pymc_nshmm.graph.evaluate import compile_values
+from pymc_nshmm.kernels.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, check_choice
 
 PASSES = {"smoothed": Chain.smooth, "filtered": Chain.filter, "predicted": Chain.predict}
@@ -114,7 +115,7 @@ def sample_states(
     """Add one exact path to every posterior draw, unless the trace has paths for these data.
 
     Call it before ``pm.sample_posterior_predictive`` if the model was marginalised or the path was
-    not stored: PyMC would draw the path from the prior. It takes one byte per draw and step.
+    not stored: PyMC would warn, and draw it from the prior. It takes one byte per draw and step.
 
     Parameters
     ----------
@@ -136,7 +137,13 @@ def sample_states(
     fit, rng = Fit(idata, model, "all", progressbar), np.random.default_rng(random_seed)
     if fit.stored_paths is not None:
         return idata
-    paths = np.empty((fit.size, fit.n_steps), path_dtype(fit.n_states))
+    dtype = np.dtype(path_dtype(fit.n_states))
+    require_memory(
+        dtype.itemsize * fit.size * fit.n_steps,
+        f"Drawing {fit.size:,} paths of {fit.n_steps:,} steps",
+        "Thin the trace first, as in idata.isel(draw=slice(None, None, 10)).",
+    )
+    paths = np.empty((fit.size, fit.n_steps), dtype)
     for path, draw in zip(paths, fit.draws("Drawing paths"), strict=True):
         path[:] = draw.chain.sample_path(draw.log_emissions, rng)
 

@@ -11,9 +11,10 @@ import xarray as xr
 from pymc_nshmm.build.model import require_count
 from pymc_nshmm.chain import Chain
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL
+from pymc_nshmm.kernels.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
-from pymc_nshmm.posterior.present import logs_of, tables_to
 from pymc_nshmm.posterior.states import fewest_errors, mean_probabilities
+from pymc_nshmm.posterior.tables import logs_of, tables_to
 
 
 class Runs(NamedTuple):
@@ -142,6 +143,8 @@ def stay_distributions(
         shares.append(_group_shares(chain, runs, fit))
         maxima.append(runs.lengths[~runs.censored].max(initial=runs.lengths.min()))
     longest = longest or int(1.25 * np.quantile(maxima, 0.9)) + 2
+    job = f"Tabulating {longest:,} stay lengths in each of {fit.size:,} draws"
+    require_memory(16.0 * fit.size * fit.n_states * longest, job, "Lower `longest` or `max_draws`.")
     masses = np.array(
         [
             _masses(fit.reading.chain(values), share, fit, longest)

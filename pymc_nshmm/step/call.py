@@ -1,10 +1,9 @@
 """The `pm.sample` call that is running.
 
 PyMC tells a step method neither the model when it asks for its competence, nor which initial
-values the user chose, nor what will be stored. They are read, never changed, from its frames.
+values the user chose, nor what will be stored. They are read from its frames.
 """
 
-import inspect
 import uuid
 from typing import Any
 
@@ -13,15 +12,9 @@ import pymc as pm
 from pymc.initial_point import convert_str_to_rv_dict
 from pytensor.graph.basic import Variable
 
+from pymc_nshmm.frames import arguments_of
 
-def arguments_of(function: str) -> dict[str, Any]:
-    """The local names of the innermost running function of that name in PyMC's sampler."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_code.co_name == function and frame.f_globals["__name__"].startswith("pymc."):
-            return dict(frame.f_locals)
-        frame = frame.f_back
-    return {}
+__all__ = ["Call", "arguments_of"]
 
 
 class Call:

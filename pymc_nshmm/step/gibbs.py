@@ -25,7 +25,7 @@ from pymc_nshmm.step.missing import imputer
 from pymc_nshmm.step.reports import ChainReport, Log
 from pymc_nshmm.step.sampler import MOVES, Sampler
 from pymc_nshmm.step.starts import Starts
-from pymc_nshmm.step.storage import check_storage
+from pymc_nshmm.step.storage import check_storage, check_sweeps
 from pymc_nshmm.step.writer import Writer
 
 
@@ -114,6 +114,7 @@ class SemiMarkovGibbs(BlockedStep):
             return
         if not self.sampler.plan.likelihood.is_current():
             self._build()
+        check_sweeps(self.sampler.plan, arguments, self.moves)
         check_storage(self.sampler.plan, arguments)
         # R-hat is 0 / 0 for a zero weight or a certain state, which no user can change.
         warnings.filterwarnings(

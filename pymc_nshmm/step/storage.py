@@ -1,48 +1,58 @@
-"""Say what storing a long path will cost, before any time is spent."""
+"""Say what sampling and storing a long path will cost, before any time is spent."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
-import psutil
+from pytensor.graph.traversal import ancestors
 
+from pymc_nshmm.graph.densities import with_data
+from pymc_nshmm.graph.evaluate import evaluate
+from pymc_nshmm.kernels.memory import message_arrays, readable, require_memory, require_room
+from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.step.plan import Plan
 
 logger = logging.getLogger("pymc.nshmm")
 
-LONG_PATH = 20_000  # steps; the convergence check then takes longer than the sampling
+LONG_PATH = 20_000  # steps; the convergence check then takes ten seconds or more
 
 
-def available_memory() -> int:
-    available, process = psutil.virtual_memory().available, psutil.Process()
-    if hasattr(psutil, "RLIMIT_AS") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) >= 0:
-        available = min(available, cap - process.memory_info().vms)
-    return available
+def check_sweeps(plan: Plan, call: dict[str, Any], moves: Sequence[str]) -> None:
+    """`call` holds the arguments of `pm.sample`."""
+    p, local = plan.chain.p, "site" in moves or "segment" in moves
+    width, processes = p.group.size if local else FIRST_WIDTH, min(call["cores"], call["chains"])
+    require_room(p, width, message_arrays(p) + 1, processes=processes)
 
 
 def check_storage(plan: Plan, call: dict[str, Any]) -> None:
     """`call` holds the arguments of `pm.sample`."""
-    reading = plan.reading
-    path, names = reading.path, call.get("var_names")
-    if call.get("trace") is not None or (names is not None and path.name not in names):
+    model, path, names = plan.reading.model, plan.reading.path, call.get("var_names")
+    stores_path = names is None or path.name in names
+    if not stores_path and (call["idata_kwargs"] or {}).get("log_likelihood"):
+        raise ValueError(
+            f"PyMC's log-likelihood needs '{path.name}', which `var_names` leaves out. Drop it "
+            "from `idata_kwargs`, and call pymc_nshmm.compute_log_likelihood(idata) afterwards."
+        )
+    # Such as mu[z], or a whole series of readings of which PyMC imputes one.
+    following = [v for v in model.unobserved_RVs if path in ancestors([v])]
+    stored = [v for v in following if names is None or v.name in names]
+    if call.get("trace") is not None or not stored:
         return
+    per_draw = sum(value.nbytes for value in evaluate(with_data(stored, model), plan.example))
     tune = 1000 if call["tune"] is None else call["tune"]
     # PyMC allocates the tuning draws too, and then copies the others.
-    per_draw = sum(plan.example[v.name].nbytes for v in [path, *reading.missing])
     needed = per_draw * call["chains"] * (tune + 2 * call["draws"])
-    wanted = [v.name for v in reading.independent if v in reading.model.free_RVs]
-    steps = len(plan.example[path.name])
+    steps, listed = len(plan.example[path.name]), ", ".join(repr(v.name) for v in stored)
+    job = f"Storing {listed} over {steps:,} steps in every draw"
+    dropped = set(following) - set(model.free_RVs).intersection(plan.reading.dependents)
+    wanted = [v.name for v in model.unobserved_RVs if v not in dropped]
     remedy = (
-        f"Leave it out with pm.sample(var_names={wanted}). Every tool in pymc_nshmm works without "
-        "it, and sample_states(idata) draws paths afterwards for predictive sampling."
+        f"Keep only the rest, with pm.sample(var_names={wanted}). Every tool in pymc_nshmm works "
+        "from those, and sample_states(idata) draws paths afterwards for predictive sampling."
     )
-    if needed > available_memory():
-        raise MemoryError(
-            f"Storing the {steps:,} steps of '{path.name}' in every draw needs {needed / 1e9:.1f} "
-            f"GB, and {available_memory() / 1e9:.1f} GB are free. {remedy}"
-        )
-    if steps >= LONG_PATH and call["compute_convergence_checks"]:
+    require_memory(needed, job, remedy)
+    if stores_path and steps >= LONG_PATH and call["compute_convergence_checks"]:
         logger.warning(
-            f"Storing the {steps:,} steps of '{path.name}' in every draw will take "
-            f"{needed / 1e9:.1f} GB, and PyMC's convergence check will visit each step, which can "
-            f"take longer than the sampling. {remedy}"
+            f"{job} will take {readable(needed)}, and PyMC's convergence check will visit each "
+            f"step, which can take as long as the sampling. {remedy}"
         )

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nshmm.chain import Chain
 from pymc_nshmm.kernels.jit import kernel
 from pymc_nshmm.kernels.messages import Messages, ending_mass, list_stays, new_stays
-from pymc_nshmm.kernels.parameters import Parameters, group_at
-from pymc_nshmm.kernels.tables import Tables, build_tables
-from pymc_nshmm.kernels.wide import HUGE, to_log
+from pymc_nshmm.kernels.parameters import group_at
+from pymc_nshmm.kernels.tables import Tables
+from pymc_nshmm.kernels.wide import to_log
 
 
 class Present(NamedTuple):
@@ -23,23 +22,8 @@ class Present(NamedTuple):
     log_masses: np.ndarray  # posterior, up to a constant per sequence
 
 
-def present(chain: Chain, log_emissions: np.ndarray) -> Present:
-    return _list_present(*chain.messages(log_emissions))
-
-
-def tables_to(p: Parameters, width: int) -> Tables:
-    """Duration tables that reach this age or the cap, however short the sequences are."""
-    return build_tables(p._replace(bounds=np.array([0, width])), width)
-
-
-def logs_of(wide: np.ndarray) -> np.ndarray:
-    """The logarithms of an array of wide numbers, none above `HUGE`."""
-    with np.errstate(divide="ignore"):
-        return np.where(wide < 0, wide, np.log(np.clip(wide, 0, HUGE)))
-
-
 @kernel
-def _list_present(tables: Tables, m: Messages) -> Present:
+def list_present(tables: Tables, m: Messages) -> Present:
     n_sequences, n_states = tables.bounds.size - 1, m.entry.shape[1]
     room = n_sequences * n_states
     for s in range(0 if tables.markov else n_sequences):

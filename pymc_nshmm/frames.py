@@ -1,0 +1,14 @@
+"""What PyMC does not tell an extension is read, never changed, from its running frames."""
+
+import inspect
+from typing import Any
+
+
+def arguments_of(function: str) -> dict[str, Any]:
+    """The local names of PyMC's innermost running function of that name; empty if there is none."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name == function and frame.f_globals["__name__"].startswith("pymc."):
+            return dict(frame.f_locals)
+        frame = frame.f_back
+    return {}
