@@ -19,13 +19,15 @@ def plot_durations(
 ) -> np.ndarray:
     """Draw each state's stay lengths: the model's, those in the data, and a plain HMM's.
 
+    An absorbing state, whose stays never end, gets no panel unless `ax` has one for it.
+
     Parameters
     ----------
     idata : DataTree
     longest : int, optional
         The last length to show. By default each panel ends where its state's stays do.
     ax : sequence of Axes, optional
-        One for each state.
+        One for each state, with or without the absorbing ones.
     **options
         Passed to `stay_distributions`, such as `prob`, `max_draws` and `model`.
 
@@ -39,13 +41,18 @@ def plot_durations(
     """
     result = stay_distributions(idata, longest, **options)
     n_states = result.sizes["state"]
-    require_panels(ax, n_states)
-    rows = -(-n_states // MOST_COLUMNS)
-    columns = -(-n_states // rows)
+    ending = (result["probability"] > 0) | result["observed"].notnull()
+    shown = np.flatnonzero(ending.any("length"))
+    if not shown.size or (ax is not None and np.size(ax) == n_states):
+        shown = np.arange(n_states)
+    count = len(shown)
+    require_panels(ax, count)
+    rows = -(-count // MOST_COLUMNS)
+    columns = -(-count // rows)
     axes = panels(ax, (rows, columns), (1 + 3.3 * columns, 0.4 + 2.7 * rows))
-    for spare in axes[n_states:]:
+    for spare in axes[count:]:
         spare.remove()
-    for state, (panel, color) in enumerate(zip(axes, state_colors(n_states), strict=False)):
+    for state, panel, color in zip(shown, axes, state_colors(n_states)[shown], strict=False):
         own = result.isel(state=state)
         panel.set(title=f"state {own['state'].item()}", xlabel="stay (steps)")
         if not own["probability"].any():
@@ -57,9 +64,9 @@ def plot_durations(
             own = own.sel(length=slice(1, end))
         _draw_stays(panel, own, color, options.get("prob", 0.9))
     axes[0].set_ylabel("probability")
-    if drawn := [panel for panel in axes[:n_states] if panel.lines]:
+    if drawn := [panel for panel in axes[:count] if panel.lines]:
         drawn[-1].legend(frameon=False, fontsize="small")
-    return axes[:n_states]
+    return axes[:count]
 
 
 def plot_transitions(idata: xr.DataTree, *, ax: Axes | None = None, **options: Any) -> Axes:

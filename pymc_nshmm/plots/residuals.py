@@ -55,7 +55,7 @@ def plot_residuals(
     values = np.where(infinite, np.nan, residuals)
     axes = panels(ax, (1, 3), (12, 3.2), width_ratios=[2, 1, 1])
 
-    time = TimeAxis(residuals.indexes["time"])
+    time = TimeAxis(residuals.indexes["time"].rename(residuals["time"].attrs.get("long_name")))
     axes[0].axhspan(-1.96, 1.96, **BAND)
     time.draw_series(axes[0], values, dots=True)
     if infinite.any():

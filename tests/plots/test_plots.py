@@ -65,6 +65,19 @@ def test_durations_transitions_and_residuals():
     )
 
 
+def test_absorbing_states_get_no_panel_and_every_time_axis_has_the_index_name():
+    series = pd.Series(np.random.default_rng(0).normal(size=20), DAYS.rename("day"))
+    model = ns.build_model(series, 3, allowed={0: [1, 2], 1: [], 2: [0]})
+    options = {"idata": prior_trace(model), "model": model}
+    axes = render(ns.plot_durations(**options))
+    assert [ax.get_title() for ax in axes[0].figure.axes] == ["state 0", "state 2"]
+    np.testing.assert_allclose(axes[1].lines[0].get_color(), ns.state_colors(3)[2])
+    for count in (2, 3):
+        assert len(ns.plot_durations(ax=pyplot.subplots(count)[1], **options)) == count
+    assert ns.plot_residuals(**options)[0].get_xlabel() == "day"
+    assert ns.plot_states(**options)[-1].get_xlabel() == "day"
+
+
 def test_the_fan_follows_the_last_reading():
     options = fitted()
     fan, _ = render(ns.plot_forecast(steps=6, **options))
