@@ -15,7 +15,7 @@ from pymc_nshmm.kernels.durations import (
     score_stays,
     table_width,
 )
-from pymc_nshmm.kernels.jit import kernel, loop
+from pymc_nshmm.kernels.jit import kernel, loop, spliced
 from pymc_nshmm.kernels.parameters import Parameters, absorbing, group_at
 from pymc_nshmm.kernels.wide import from_float, over, plus, times, to_float
 
@@ -43,7 +43,7 @@ def stay_end(path: np.ndarray, start: int, stop: int) -> int:
     return end
 
 
-@kernel
+@spliced
 def _count_unseen_ages(
     p: Parameters, state: int, start: int, end: int, following: int, counts: Counts
 ) -> None:
@@ -68,18 +68,21 @@ def _count_unseen_ages(
 
 
 @kernel
-def recount(fields: tuple, path: np.ndarray, tallies: tuple) -> tuple[int, int, int]:
-    """Overwrite the fields of a `Counts`, given those of the `Parameters`.
+def _count_first_stays(p: Parameters, path: np.ndarray, counts: Counts) -> None:
+    """The ongoing stays that end at an age which `weights` may tell apart from their length."""
+    for sequence in range(p.bounds.size - 1):
+        start, stop = p.bounds[sequence], p.bounds[sequence + 1]
+        state, end = np.int64(path[start]), stay_end(path, start, stop)
+        if end < stop and end - start < p.weights.shape[1] and not absorbing(p.weights, state):
+            _count_unseen_ages(p, state, start, end, path[end], counts)
 
-    Returns the number of stays, the longest that is not absorbed (0 in a plain HMM), and the width
-    that `stays` needs. If it is narrower than that, the counts are incomplete.
-    """
+
+@kernel
+def _count_seen(fields: tuple, path: np.ndarray, tallies: tuple) -> tuple[int, int, int]:
     p, (firsts, exits, stays, entropy) = Parameters(*fields), tallies
     initial, weights, durations, group, bounds = p[:5]
     classes, room, least = weights.shape[1], stays.shape[3], 1 if p.markov else table_width(p, 1)
-    for tally in (firsts.ravel(), exits.ravel(), stays.ravel(), entropy):
-        for k in range(tally.size):
-            tally[k] = 0.0
+    firsts[:], exits[:], stays[:], entropy[0] = 0.0, 0.0, 0.0, 0.0
     absorbs = np.empty(initial.shape[1], np.bool_)
     for i in range(absorbs.size):
         absorbs[i] = absorbing(weights, i)
@@ -108,14 +111,27 @@ def recount(fields: tuple, path: np.ndarray, tallies: tuple) -> tuple[int, int, 
                 pass
             elif end == stop:
                 stays[g, state, SURVIVAL + unseen, length - 1] += 1
-            elif unseen and length < classes:
-                _count_unseen_ages(p, state, start, end, path[end], Counts(*tallies))
-            else:
+            elif length >= classes or not unseen:
                 stays[g, state, PMF + unseen, length - 1] += 1
                 age = min(length, classes) - 1
                 exits[group_at(weights, group, end), age, state, path[end]] += 1
             start, unseen, number = end, 0, number + 1
     return number, longest, max(longest, least)
+
+
+@register_jitable  # so that Python compiles only the branch that it takes
+def recount(fields: tuple, path: np.ndarray, tallies: tuple) -> tuple[int, int, int]:
+    """Overwrite the fields of a `Counts`, given those of the `Parameters`.
+
+    Returns the number of stays, the longest that is not absorbed (0 in a plain HMM), and the width
+    that `stays` needs. If it is narrower than that, the counts are incomplete.
+    """
+    summary = _count_seen(fields, path, tallies)
+    if tallies[1].shape[1] > 1:
+        p, counts = Parameters(*fields), Counts(*tallies)
+        if p.ongoing and summary[2] <= counts.stays.shape[3]:
+            _count_first_stays(p, path, counts)
+    return summary
 
 
 @register_jitable
