@@ -15,7 +15,7 @@ from pymc_nshmm.kernels.durations import (
     score_stays,
     table_width,
 )
-from pymc_nshmm.kernels.jit import kernel, loop, spliced
+from pymc_nshmm.kernels.jit import inner, kernel, loop, maker
 from pymc_nshmm.kernels.parameters import Parameters, absorbing, group_at
 from pymc_nshmm.kernels.wide import from_float, over, plus, times, to_float
 
@@ -43,7 +43,7 @@ def stay_end(path: np.ndarray, start: int, stop: int) -> int:
     return end
 
 
-@spliced
+@maker
 def _count_unseen_ages(
     p: Parameters, state: int, start: int, end: int, following: int, counts: Counts
 ) -> None:
@@ -144,7 +144,7 @@ def count_path(p: Parameters, path: np.ndarray) -> Counts:
             return counts
 
 
-@loop
+@inner
 def any_stays(counts: np.ndarray) -> bool:
     found = False
     for kind in range(counts.shape[0]):
@@ -153,7 +153,7 @@ def any_stays(counts: np.ndarray) -> bool:
     return found
 
 
-@loop
+@inner
 def score_probabilities(probabilities: np.ndarray, counts: np.ndarray) -> float:
     score = 0.0
     for k in range(counts.size):

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from pymc_nshmm.kernels.draws import uniform
-from pymc_nshmm.kernels.jit import loop
+from pymc_nshmm.kernels.jit import inner, loop
 from pymc_nshmm.kernels.wide import from_float, from_log, over, plus, to_float
 
 # Float64 cannot hold smaller draws. An exact zero would make PyMC's transforms NaN.
@@ -17,7 +17,7 @@ LOG_SMALLEST = -700.0
 SMALLEST = math.exp(LOG_SMALLEST)
 
 
-@loop
+@inner
 def next_uniform(stream: np.ndarray) -> float:
     stream[1] += 1
     return uniform(stream[0], stream[1])
@@ -42,7 +42,7 @@ def _gamma_variate(stream: np.ndarray, shape: float) -> float:
                 return d * v
 
 
-@loop
+@inner
 def gamma_move(stream: np.ndarray, shape: float, present: float, mirror: bool) -> float:
     """A standard Gamma variable, as a wide number, after a reversible move from `present`.
 

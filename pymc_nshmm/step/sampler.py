@@ -76,6 +76,12 @@ class Sampler:
         parts = self.messages.log_likelihoods
         return parts.item() if parts.size == 1 else parts.sum()
 
+    def mend_path(self) -> None:
+        """If the path is impossible, take the nearest that is not. That spoils the table."""
+        if not np.isfinite(self.log_path_and_readings()):
+            self.table -= 30 * (self.path[:, None] != np.arange(self.reading.n_states))
+            self.draw_path()
+
     def move_locally(self, move: str) -> float:
         """Return the share of steps, or of stays, that changed state."""
         tables = build_tables(self.chain.p, whole_width(self.chain.p))

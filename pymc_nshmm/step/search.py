@@ -152,10 +152,7 @@ class Search:
             draw_path(p, sampler.table, known, sampler.messages, seed, sampler.path)
 
         sampler.chain.count(sampler.path)
-        if not np.isfinite(sampler.chain.log_density()):
-            # Take the nearest path that the model allows.
-            sampler.table[:] = -5.0 * (sampler.path[:, None] != np.arange(self.n_states))
-            sampler.draw_path()
+        sampler.mend_path()
         for _ in range(2):
             self._fit(self.on_chain)
         return self._sweep(sampler.values, rounds + 1)

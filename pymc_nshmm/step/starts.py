@@ -92,10 +92,7 @@ class Starts:
         if self.search and reading.path not in given:
             return self.search.run(values, given)
         sampler.read()
-        if not np.isfinite(sampler.log_path_and_readings()):
-            # Keep as much of the path as the model allows.
-            sampler.table -= 30 * (sampler.path[:, None] != np.arange(reading.n_states))
-            sampler.draw_path()
+        sampler.mend_path()
         return sampler.snapshot()
 
     def align(self, draw: int, tune: int) -> bool:
