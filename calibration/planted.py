@@ -38,9 +38,23 @@ FAULTS = [
     Fault(
         "The paper's Gamma draw of a duration rate, never rejected",
         "kernels/duration_moves.py",
-        "if math.log(next_uniform(stream)) < proposed - density + back:",
-        "if True:",
-        f"{DURATION}[rate_near_one]",
+        "moves = math.log(u) < gain + back",
+        "moves = True",
+        f"{DURATION}[single_stay]",
+    ),
+    Fault(
+        "A duration rate is accepted unseen, as if no stay were truncated",
+        "kernels/duration_moves.py",
+        "return chernoff + (math.exp(-rate) if least_shift == 0 else 0.0)",
+        "return chernoff",
+        f"{DURATION}[complete_near_one]",
+    ),
+    Fault(
+        "A duration rate is accepted unseen, as if there were no cap",
+        "kernels/duration_moves.py",
+        "return chernoff + (",
+        "return 0 * chernoff + (",
+        f"{DURATION}[rate_near_the_cap]",
     ),
     Fault(
         "The last stay is counted as complete",

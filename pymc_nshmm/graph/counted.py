@@ -11,7 +11,7 @@ from scipy.special import gammaln
 from pymc_nshmm.graph.evaluate import Values, evaluate
 from pymc_nshmm.graph.rows import Rows
 from pymc_nshmm.graph.selection import Pool, Unrecognised
-from pymc_nshmm.kernels.emissions import add_counted, tally_counted
+from pymc_nshmm.kernels.emissions import PROBABILITY, RATE, SIMPLEX, add_counted, tally_counted
 
 
 class Counted(NamedTuple):
@@ -74,6 +74,7 @@ class CountedLikelihood:
         selected = rows.select(pool, position)
         rows.require_support(pool, probabilities=self.role != "rate")
         self.pools = {self.role: pool}
+        self._form = {"simplex": SIMPLEX, "probability": PROBABILITY, "rate": RATE}[self.role]
         self.index = np.ascontiguousarray(selected.table.transpose(0, 2, 1))  # (kinds, core, N)
         width = self.index.shape[1] if self.role == "simplex" else 2
         counts = coo_array(counts)
@@ -95,12 +96,8 @@ class CountedLikelihood:
         self.constant = np.bincount(rows.steps, constant, n_steps)
 
     def add_to(self, table: np.ndarray, values: Values, overwrite: bool) -> None:
-        parameter = self.pools[self.role](values).take(self.index)
-        if self.role == "probability":
-            parameter = np.concatenate([parameter, 1 - parameter], axis=1)
-        elif self.role == "rate":
-            parameter = np.concatenate([parameter, parameter], axis=1)
-        add_counted(table, *self._sparse, self.constant, parameter, self.role == "rate", overwrite)
+        pool = self.pools[self.role](values)
+        add_counted(table, *self._sparse, self.constant, pool, self.index, self._form, overwrite)
 
     def row_sums(self, role: str, pool: np.ndarray) -> np.ndarray:
         return pool[self.index].sum(axis=1)
@@ -115,4 +112,4 @@ class CountedLikelihood:
         random: Any,
     ) -> None:
         """Add the sufficient statistics, a row each, for the pool's entries from `start` on."""
-        tally_counted(totals, start, path, *self._sparse, self.index, 1 if role == "simplex" else 2)
+        tally_counted(totals, start, path, *self._sparse, self.index, self._form)

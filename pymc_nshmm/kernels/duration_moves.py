@@ -51,12 +51,11 @@ def _slice(
     stays: np.ndarray,
     entry: Entry,
     x: float,
-    density: float,
     width: float,
     stream: np.ndarray,
 ) -> float:
     """Neal's slice sampler, stepping out."""
-    level = density + math.log(next_uniform(stream))
+    level = _log_target(p, stays, entry, x) + math.log(next_uniform(stream))
     low = x - width * next_uniform(stream)
     high, left = low + width, int(64 * next_uniform(stream))
     for _ in range(left):
@@ -95,6 +94,15 @@ def _refit(
     return shape, rate
 
 
+@inner
+def _truncated(rate: float, least_shift: int, room: int) -> float:
+    """A bound on the Poisson mass that is no stay: below 1 step, or a count of `room` or more."""
+    if least_shift < 0 or rate >= room:
+        return 1.0
+    chernoff = math.exp(room - rate + room * math.log(rate / room))
+    return chernoff + (math.exp(-rate) if least_shift == 0 else 0.0)
+
+
 @kernel
 def update_durations(
     fields: tuple,
@@ -118,36 +126,41 @@ def update_durations(
     for e in range(values.size):
         own = places[starts[e] : starts[e + 1]]
         number = time = cut_off = 0.0
-        poisson, columns = power == 1, 1
+        poisson, columns, least_shift, room = power == 1, 1, p.cap, p.cap + 1
         for place in own:
             g, i = place[0], place[1]
             poisson &= p.families[i, 0] == POISSON
+            shift = p.families[i, 1]
+            least_shift, room = min(least_shift, shift), min(room, p.cap + 1 - shift)
             used = 0 if absorbing(p.weights, i) else columns_in_use(p, stays[g, i])
             columns = max(columns, used)
             for d in range(used):
                 number += stays[g, i, PMF, d]
                 cut_off += stays[g, i, SURVIVAL, d] + abs(stays[g, i, RESIDUAL, d])
-                time += stays[g, i, PMF, d] * (d + 1 - p.families[i, 1])
+                time += stays[g, i, PMF, d] * (d + 1 - shift)
         entry = Entry(shapes[e], rates[e], power, own, np.empty((3, columns)))
         x = math.log(values[e])
-        density = _log_target(p, stays, entry, x)
         if poisson:
             shape, rate = shapes[e] + max(time, 0.0), rates[e] + number
-            mean = shape / rate
-            if cut_off > 1 or mean < 8 or mean + 4 * math.sqrt(mean) > p.cap:
-                shape, rate = _refit(p, stays, entry, shape, rate)
+            # The paper's Gamma is accepted with at least this probability.
+            sure = 0.0 if cut_off else 1 - number * _truncated(values[e], least_shift, room)
+            if cut_off > 1 or number * _truncated(shape / rate, least_shift, room) > 0.05:
+                sure, (shape, rate) = 0.0, _refit(p, stays, entry, shape, rate)
             candidate = to_log(gamma_move(stream, shape, rate * values[e], mirror)) - math.log(rate)
-            proposed = _log_target(p, stays, entry, candidate)
-            back = shape * (x - candidate) - rate * (math.exp(x) - math.exp(candidate))
-            if math.log(next_uniform(stream)) < proposed - density + back:
-                x, density, accepted = candidate, proposed, accepted + 1
+            u = next_uniform(stream)
+            moves = u < sure and abs(candidate) < -LOG_SMALLEST
+            if not moves:
+                gain = _log_target(p, stays, entry, candidate) - _log_target(p, stays, entry, x)
+                back = shape * (x - candidate) - rate * (values[e] - math.exp(candidate))
+                moves = math.log(u) < gain + back
+            x, accepted = candidate if moves else x, accepted + moves
         else:
             accepted += 1
         if not poisson or (not mirror and next_uniform(stream) < SLICE_SHARE):
-            x = _slice(p, stays, entry, x, density, 2 / math.sqrt(1 + number), stream)
+            x = _slice(p, stays, entry, x, 2 / math.sqrt(1 + number), stream)
         values[e] = math.exp(x)
         for place in own:
-            p.durations[place[0], place[1], place[2]] = values[e] ** power
+            p.durations[place[0], place[1], place[2]] = values[e] if power == 1 else 1 / values[e]
     return accepted / values.size
 
 

@@ -6,6 +6,10 @@ import numpy as np
 
 from pymc_nshmm.kernels.jit import kernel, loop
 
+# What a likelihood's parameter is. The last two have two counts each: hits and misses, or events
+# and exposure.
+SIMPLEX, PROBABILITY, RATE = range(3)
+
 
 @kernel
 def add_counted(
@@ -14,18 +18,22 @@ def add_counted(
     columns: np.ndarray,
     counts: np.ndarray,
     constant: np.ndarray,
-    parameters: np.ndarray,
-    rates: bool,
+    pool: np.ndarray,
+    index: np.ndarray,
+    form: int,
     overwrite: bool,
 ) -> None:
-    """Add sparse counts times the logs of `parameters`; an exposure multiplies minus its rate."""
-    states = table.shape[1]
-    natural = np.empty((parameters.shape[0] * parameters.shape[1], states))
-    for column in range(natural.shape[0]):
-        kind, feature = divmod(column, parameters.shape[1])
-        for i in range(states):
-            parameter = parameters[kind, feature, i]
-            natural[column, i] = -parameter if rates and feature == 1 else math.log(parameter)
+    """Add sparse counts times the natural form of the parameters ``pool[index]``."""
+    states, statistics = table.shape[1], 1 if form == SIMPLEX else 2
+    natural = np.empty((index.shape[0] * index.shape[1] * statistics, states))
+    for kind in range(index.shape[0]):
+        for core in range(index.shape[1]):
+            column = (kind * index.shape[1] + core) * statistics
+            for i in range(states):
+                parameter = pool[index[kind, core, i]]
+                natural[column, i] = math.log(parameter)
+                if form != SIMPLEX:
+                    natural[column + 1, i] = -parameter if form == RATE else math.log1p(-parameter)
     for step in range(table.shape[0]):
         low, high = starts[step], starts[step + 1]
         if overwrite and high - low == 1:
@@ -48,18 +56,19 @@ def tally_counted(
     columns: np.ndarray,
     counts: np.ndarray,
     index: np.ndarray,
-    statistics: int,
+    form: int,
 ) -> None:
     """Add the counts that each parameter entry from `start` on explains, a row per statistic."""
-    width = index.shape[1] * statistics
-    by_state = np.zeros((index.shape[0] * width, index.shape[2]))
+    statistics = 1 if form == SIMPLEX else 2
+    by_state = np.zeros((index.shape[0] * index.shape[1] * statistics, index.shape[2]))
     for step in range(path.size):
         for k in range(starts[step], starts[step + 1]):
             by_state[columns[k], np.uint64(path[step])] += counts[k]
-    for column in range(by_state.shape[0]):
-        kind, feature = divmod(column, width)
-        core, statistic = divmod(feature, statistics)
-        add_at(totals, statistic, start, index[kind, core], by_state[column])
+    for kind in range(index.shape[0]):
+        for core in range(index.shape[1]):
+            for row in range(statistics):
+                column = (kind * index.shape[1] + core) * statistics + row
+                add_at(totals, row, start, index[kind, core], by_state[column])
 
 
 @loop

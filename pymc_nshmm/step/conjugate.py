@@ -62,7 +62,7 @@ class Conjugate:
         self.variables, self.name = [variable], variable.name
         self.prior, self.uses, shape = prior, uses, example[variable.name].shape
         self.draw = prior.draws[uses[0].role, uses[0].source.power]
-        self.accepted = 1.0
+        self.accepted, self._evidence = 1.0, np.empty((2, example[self.name].size))
 
         def flatten(*parameters: np.ndarray) -> list[np.ndarray]:
             arrays = prior.hyperparameters(*(np.asarray(array, float) for array in parameters))
@@ -94,7 +94,8 @@ class Conjugate:
                 mirror,
             )
         else:
-            evidence = np.zeros((2, value.size))
+            evidence = self._evidence
+            evidence.fill(0.0)
             for site, role, source in self.uses:
                 site.add_evidence(evidence, source.start, role, values, path, random)
             values[self.name] = self.draw(prior, evidence, value, random, mirror)

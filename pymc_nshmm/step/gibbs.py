@@ -28,6 +28,9 @@ from pymc_nshmm.step.starts import Starts
 from pymc_nshmm.step.storage import check_storage, check_sweeps
 from pymc_nshmm.step.writer import Writer
 
+# Up to these numbers of steps times states, a draw gets a second and a third sweep.
+CHEAP_TABLES = (30_000, 5_000)
+
 
 class SemiMarkovGibbs(BlockedStep):
     """Gibbs sampling of a hidden path, and of every parameter with an exact update given it.
@@ -45,7 +48,7 @@ class SemiMarkovGibbs(BlockedStep):
         parameters, which matters where priors tell them only weakly apart).
     sweeps : int, optional
         Sweeps per stored draw. By default 1, and up to 3 for short series, where storing a draw
-        costs more than making it.
+        costs more than making it. Those after the first reflect the parameters, which mixes faster.
     search : bool
         Whether each chain first looks for a good mode, and numbers its states like the others.
         Variables with `initvals` keep them.
@@ -146,7 +149,7 @@ class SemiMarkovGibbs(BlockedStep):
         self.updates = plan.updates(self.owned)
         self.imputers = [imputer(variable, reading) for variable in reading.missing]
         self.moves_path = reading.path in self.owned
-        self.sweeps = self._sweeps or int(np.clip(30_000 // self.sampler.table.size, 1, 3))
+        self.sweeps = self._sweeps or 1 + sum(self.sampler.table.size <= n for n in CHEAP_TABLES)
         self._call, self.starts = None, Starts(self.sampler, None)
         self._writer = Writer([v for v in self.owned if v not in reading.missing], model)
         self._rates = [u for u in self.updates if isinstance(u, Conjugate) and u.draw is None]

@@ -41,6 +41,8 @@ POISSON = pm.Poisson.dist, stats.poisson
 STAYS = {
     "rate_near_one": (*POISSON, [1, 2, 1, 1, 1, 1, 2, 1, 1, 1, 1], {}),
     "rate_near_the_cap": (*POISSON, [6, 1, 5, 1, 6, 2, 6, 1], {"max_duration": 6}),
+    "complete_near_one": (*POISSON, [1, 2, 2, 1, 1, 1], {}),
+    "complete_and_far_from_both": (*POISSON, [4, 1, 5, 1], {"max_duration": 14}),
     "single_stay": (*POISSON, [7], {}),
     "single_capped_stay": (*POISSON, [5], {"max_duration": 6}),
     "ongoing": (*POISSON, [2, 1, 4], {"first_stay": "ongoing"}),
