@@ -9,11 +9,13 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from pytensor.graph.traversal import ancestors
 
 from pymc_nshmm.build.emissions import Likelihood
 from pymc_nshmm.build.model import require_count
 from pymc_nshmm.build.recipe import Built, require_built
 from pymc_nshmm.build.table import require_column
+from pymc_nshmm.graph.evaluate import compile_values
 
 
 def extend(model: pm.Model, steps: int, future: pd.DataFrame | None = None) -> pm.Model:
@@ -213,6 +215,8 @@ class _Stack:
             shape = tuple(len(model.coords[dim]) for dim in dims)
             if model[name] in model.data_vars:
                 value = np.broadcast_to(model[name].get_value(), (n_draws, *shape))
+            elif model[name] in model.deterministics:
+                value = _derive(model[name], model, draws, leading)
             elif name in draws and tuple(draws[name].sizes.get(dim) for dim in dims) == shape:
                 value = draws[name].transpose(*leading, *dims).to_numpy()
             else:
@@ -267,6 +271,17 @@ class _Stack:
         return pm.compile(
             inputs, output, random_seed=seed, on_unused_input="ignore", **self._compile_kwargs
         )
+
+
+def _derive(parameter: Any, model: pm.Model, draws: xr.Dataset, leading: list) -> np.ndarray:
+    """Each draw's value of a parameter that `priors` gave as an expression."""
+    names = [v.name for v in ancestors([parameter], model.free_RVs) if v in model.free_RVs]
+    if absent := [name for name in names if name not in draws]:
+        raise ValueError(f"The draws have no {absent}, so they are not this model's.")
+    arrays = {name: draws[name].transpose(*leading, ...).to_numpy() for name in names}
+    function = compile_values([parameter], model.free_RVs, jit=False)
+    places = np.ndindex(*(draws.sizes[dim] for dim in leading))
+    return np.array([function({k: x[place] for k, x in arrays.items()})[0] for place in places])
 
 
 def _covariates(built: Built, values: Mapping[Hashable, np.ndarray]) -> dict[str, np.ndarray]:

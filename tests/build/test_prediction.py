@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import xarray as xr
 
 from pymc_nshmm.build import (
     LiveEmissions,
@@ -64,6 +65,18 @@ def test_live_rows_equal_the_models_table(covariance):
     np.testing.assert_allclose(fresh.push(frame.iloc[0])[2], table[0])
     with pytest.raises(ValueError, match="each of the channels"):
         live.push({"a": 1.0})
+
+
+def test_a_parameter_given_as_an_expression_is_worked_out_for_each_draw():
+    def ordered(name, dims):
+        return pm.Normal("low") + pm.HalfNormal("gap") * np.arange(2)
+
+    priors = {"y_mean": ordered, "y_variance": 1e-6}
+    model = build_model(np.arange(9.0), 2, priors=priors)
+    draws = xr.Dataset({"low": ("draw", [1.0, 5]), "gap": ("draw", [2.0, 3])})
+    simulated = simulate_future(extend(model, 2), draws, np.array([[[0, 1]]] * 2), 0)["y"]
+    np.testing.assert_allclose(simulated[:, 0], [[1, 3], [5, 8]], atol=0.01)
+    assert LiveEmissions(model, draws).push(4.5).argmax(axis=1).tolist() == [1, 0]
 
 
 def test_simulated_readings_follow_lags_covariates_and_states():
