@@ -69,13 +69,14 @@ def _layout(shape: Any, group: Any, lengths: Any, known_states: Any) -> list[Ten
     return [group, vectors.get("lengths", steps[None]), known]
 
 
-def _check_values(rules: Rules, inputs: ChainInputs) -> None:
+def typical_chain(rules: Rules, inputs: ChainInputs) -> Chain:
+    """A chain with the zeros and the data of these inputs. Making it checks them."""
     initial, weights, durations, *layout = map(typical_value, inputs)
     if not is_fixed(inputs.durations):
         # A valid model may centre a prior outside the family's range, so check only the shape.
         # Equal shares of 1 are valid in a table and in every family.
         durations = np.full_like(durations, 1 / durations.shape[2])
-    Chain.from_parameters(rules, initial, weights, durations, *layout)
+    return Chain.from_parameters(rules, initial, weights, durations, *layout)
 
 
 def _path(
@@ -88,7 +89,7 @@ def _path(
     initial = _with_groups("initial", initial, (n_states,), layout[0] is not None)
     inputs = ChainInputs(initial, weights, durations, *_layout(shape, *layout))
     if not list(explicit_graph_inputs(inputs)):
-        _check_values(rules, inputs)
+        typical_chain(rules, inputs)
     if stationary:
         inputs = inputs._replace(initial=stationary_initial(rules, inputs))
     return ChainRV.draw(rules, inputs, rng)

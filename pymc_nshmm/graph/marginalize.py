@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable, _support_point, support_point
@@ -12,6 +13,8 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 
 from pymc_nshmm.distributions.chain_rv import ChainInputs, log_marginal
+from pymc_nshmm.distributions.chains import typical_chain
+from pymc_nshmm.distributions.typical import is_fixed
 from pymc_nshmm.graph.evaluate import substitute, unnamed_copy
 from pymc_nshmm.graph.guarded_gradient import guard_gradient
 from pymc_nshmm.graph.path_graph import direct_ancestors
@@ -47,6 +50,7 @@ def marginalize(model: pm.Model | None = None) -> pm.Model:
     """
     reading = read_model(model)
     joint, path = reading.model, reading.path
+    _check_chain(reading)
     table = guard_gradient(reading.table(), joint.free_RVs)
     likelihood = log_marginal(path.owner.op.rules, ChainInputs(*reading.chain_inputs), table)
 
@@ -81,6 +85,16 @@ def marginalize(model: pm.Model | None = None) -> pm.Model:
             marginal.add_named_variable(new.get(old, old), joint.named_vars_to_dims.get(name))
     pm.Potential(f"{joint.name_of(path.name)}_marginal", new[likelihood], model=marginal)
     return marginal
+
+
+def _check_chain(reading: Reading) -> None:
+    """Name a fault that would otherwise show only as a density of zero everywhere."""
+    inputs, n_states = ChainInputs(*reading.chain_inputs), reading.n_states
+    if not is_fixed(inputs.initial):  # a stationary one follows durations that may be placeholders
+        inputs = inputs._replace(initial=pt.constant(np.full((1, n_states), 1 / n_states)))
+    chain = typical_chain(reading.path.owner.op.rules, inputs)
+    if chain.known_states.size:
+        chain.messages(np.zeros((chain.known_states.size, n_states)))
 
 
 class AbsorbedRV(SymbolicRandomVariable):

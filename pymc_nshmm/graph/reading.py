@@ -112,6 +112,7 @@ class Reading:
 
     def example_values(self) -> Values:
         """Return a point in the support of every free variable, ignoring initial values."""
+        self.chain(self.placeholder_values())  # names a bad input, which drawing a path cannot
         return _evaluate_in_turn(self._support_points)
 
     def placeholder_values(self) -> Values:
