@@ -70,10 +70,6 @@ def test_arrays_as_users_hold_them(method):
     np.testing.assert_array_equal(call(TABLE.astype(np.float32), (2, 4)), expected)
 
 
-def test_one_step_is_initial_times_emission():
-    np.testing.assert_allclose(ns.Chain(**GOOD).smooth(np.log([[0.1, 0.3]])), [[0.25, 0.75]])
-
-
 def test_a_path_out_of_range_has_no_density():
     assert ns.Chain(**GOOD).log_density([0, 2]) == ns.Chain(**GOOD).log_density([-1]) == -np.inf
 

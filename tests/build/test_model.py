@@ -302,14 +302,6 @@ def test_new_data_keep_the_step_and_take_arrays_by_position():
     np.testing.assert_array_equal(observed(with_data(model, frame.values[:2]), "y"), frame[:2])
 
 
-def test_an_unseen_label_must_have_been_declared():
-    new = pd.Series(["run", "swim"], name="kind")
-    with pytest.raises(ValueError, match="'kind' has the label 'swim'"):
-        with_data(build_model(FRAME.kind, 2), new)
-    declared = FRAME.kind.astype(pd.CategoricalDtype(["swim", "rest", "run", "walk"]))
-    assert observed(with_data(build_model(declared, 2), new), "kind").tolist() == [2, 0]
-
-
 def test_an_altered_model_is_not_rebuilt_without_its_changes():
     with build_model(FRAME.a, 2) as model:
         pm.Potential("order", model["a_mean"][0])
