@@ -13,11 +13,13 @@ class Fault(NamedTuple):
     @property
     def interpreted(self) -> bool:
         """An edited kernel would recompile them all. Only the forward pass needs numba."""
-        return self.file.startswith("kernels/") and "-path]" not in self.test
+        draws_path = "-path]" in self.test or self.test.startswith(PLAN)
+        return self.file.startswith("kernels/") and not draws_path
 
 
 MOVE = "test_moves.py::test_a_move_leaves_the_posterior_invariant"
 DURATION = "test_conjugate.py::test_duration_parameters"
+ONE_UPDATE = "test_conjugate.py::test_one_update_keeps_a_rates_posterior"
 CHAIN = "test_conjugate.py::test_probabilities_of_the_chain"
 READING = "test_conjugate.py::test_parameters_of_the_readings"
 JOINT = "test_joint_distribution.py::test_sweeps_keep_the_joint_distribution"
@@ -54,7 +56,7 @@ FAULTS = [
         "kernels/duration_moves.py",
         "return chernoff + (",
         "return 0 * chernoff + (",
-        f"{DURATION}[rate_near_the_cap]",
+        f"{ONE_UPDATE}[complete_shifted_and_capped-True]",
     ),
     Fault(
         "The last stay is counted as complete",
@@ -159,7 +161,8 @@ FAULTS = [
         _add_multiple(x, 1.0, noise[low:], width)
 """,
         """        for a in range(width):
-            x[a] += root[a * width + a : width**2 : width] @ noise[low + a : low + width]
+            for b in range(a, width):
+                x[a] += root[b * width + a] * noise[low + b]
             x[a] = (x[a] - _dot(root[a * width :], x, a)) / root[a * width + a]
 """,
         f"{PLAN}[lag]",
@@ -176,7 +179,7 @@ FAULTS = [
         "kernels/variates.py",
         "scale = _gamma_variate(stream, shape) if",
         "scale = shape if",
-        "test_mirror.py::test_dirichlets[True]",
+        "test_mirror.py::test_dirichlets[0-True]",
     ),
     Fault(
         "A mean stops half way to its mirror image",

@@ -7,6 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from scipy import stats
+from scipy.interpolate import CubicSpline
 from scipy.special import softmax
 
 import pymc_nshmm as ns
@@ -38,15 +39,17 @@ def compare(model, path, pick, grid, log_density, draws=3000):
 
 
 POISSON = pm.Poisson.dist, stats.poisson
+SHIFTED = (lambda x: 1 + pm.Poisson.dist(x)), (lambda x: stats.poisson(x, 1))
 STAYS = {
     "rate_near_one": (*POISSON, [1, 2, 1, 1, 1, 1, 2, 1, 1, 1, 1], {}),
     "rate_near_the_cap": (*POISSON, [6, 1, 5, 1, 6, 2, 6, 1], {"max_duration": 6}),
     "complete_near_one": (*POISSON, [1, 2, 2, 1, 1, 1], {}),
+    "complete_shifted_and_capped": (*SHIFTED, [2, 1, 3, 1], {"max_duration": 7}),
     "complete_and_far_from_both": (*POISSON, [4, 1, 5, 1], {"max_duration": 14}),
     "single_stay": (*POISSON, [7], {}),
     "single_capped_stay": (*POISSON, [5], {"max_duration": 6}),
     "ongoing": (*POISSON, [2, 1, 4], {"first_stay": "ongoing"}),
-    "shifted": (lambda x: 1 + pm.Poisson.dist(x), lambda x: stats.poisson(x, 1), [1, 2, 3], {}),
+    "shifted": (*SHIFTED, [1, 2, 3], {}),
     "weibull_scale": (
         lambda x: pm.Weibull.dist(1.5, x),
         lambda x: stats.weibull_min(1.5, scale=x),
@@ -81,8 +84,8 @@ def test_the_proposal_for_a_rate_allows_for_many_stays_that_are_cut_off():
     assert np.mean(shares[100:]) > 0.9
 
 
-@pytest.mark.parametrize("name", STAYS)
-def test_duration_parameters(name):
+def duration_posterior(name):
+    """A model, its path, and the log density of the parameter's log on a grid."""
     ours, theirs, stays, arguments = STAYS[name]
     path = np.repeat(np.arange(len(stays)) % 2, stays)
     with pm.Model() as model:
@@ -97,7 +100,33 @@ def test_duration_parameters(name):
     for k, x in enumerate(np.exp(logs)):
         masses = np.array([table(theirs(x), width), other])
         density[k] += Oracle([0.5, 0.5], SWITCH, masses, ongoing).log_prior(path)
+    return model, path.astype(np.int8), logs, density
+
+
+@pytest.mark.parametrize("name", STAYS)
+def test_duration_parameters(name):
+    model, path, logs, density = duration_posterior(name)
     compare(model, path, np.log, logs, density)
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("name", [name for name in STAYS if "near" in name or "complete" in name])
+def test_one_update_keeps_a_rates_posterior(name, mirror):
+    """From independent exact draws. A wrong chain that sticks would widen its own error bars."""
+    model, path, logs, density = duration_posterior(name)
+    fine, draws = np.linspace(logs[0], logs[-1], 100_000), 20_000
+    masses = softmax(CubicSpline(logs, density)(fine))
+    before, after = np.random.default_rng(0).choice(fine, draws, p=masses), np.empty(draws)
+    sampler = make_step(model, ["x"]).sampler
+    sampler.load(sampler.plan.example | {"z": path})
+    for k in range(draws):
+        sampler.values["x"] = np.array(np.exp(before[k]))
+        sampler.update(sampler.updates, mirror)
+        after[k] = np.log(sampler.values["x"])
+    assert np.mean(abs(after - before) > 1e-9) > 0.5
+    levels = np.interp(after, fine, masses.cumsum())
+    edges = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
+    assert_averages(levels[:, None] < edges, edges)
 
 
 EDGE = midpoints(0, 1, 40)

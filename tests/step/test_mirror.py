@@ -1,5 +1,6 @@
 """Reflected updates keep their distributions, and shorten the memory of a chain."""
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
@@ -7,7 +8,9 @@ from scipy import stats
 
 import pymc_nshmm as ns
 from pymc_nshmm.kernels.variates import move_dirichlets, move_gammas
+from pymc_nshmm.step.sampler import Sampler
 from tests.step.exact import make_step, point_at, run
+from tests.step.test_starts import experiment, papers_model
 
 SIZE = 100_000
 
@@ -25,8 +28,9 @@ def test_gammas(shape, mirror):
 
 
 @pytest.mark.parametrize("mirror", [False, True])
-def test_dirichlets(mirror):
-    prior, counts = np.array([0.2, 1, 0, 0.5]), np.array([0.0, 0, 0, 6])
+@pytest.mark.parametrize("count", [0, 6])
+def test_dirichlets(count, mirror):
+    prior, counts = np.array([0.2, 1, 0, 0.5]), np.array([0.0, 0, 0, count])
     shapes = prior + counts
     rows = np.random.default_rng(0).dirichlet(shapes, SIZE)
     flat = np.tile(prior, SIZE), np.tile(counts, SIZE)
@@ -55,3 +59,49 @@ def test_two_sweeps_of_a_draw_forget_more_than_two_draws():
         return np.corrcoef(draws[1:], draws[:-1])[0, 1]
 
     assert memory(2) < memory(1) - 4.5 * (2 / 4000) ** 0.5
+
+
+def gaussian_model(gap, steps=500):
+    rng = np.random.default_rng(0)
+    path = np.repeat([0, 1] * steps, 1 + rng.poisson([9, 5] * steps))[:steps]
+    with pm.Model() as model:
+        stays = pm.Poisson.dist(pm.Gamma("eps", 2, 0.2, shape=2))
+        z = ns.SemiMarkovChain("z", [0.5, 0.5], 1 - np.eye(2), stays, shape=steps)
+        sd = pm.math.sqrt(pm.InverseGamma("variance", 2, 1, shape=2))
+        pm.Normal("y", pm.Normal("mu", 0, 5, shape=2)[z], sd[z], observed=rng.normal(gap * path))
+    return model
+
+
+@pytest.mark.usefixtures("interpreted")
+@pytest.mark.parametrize(("steps", "sweeps"), [(2500, 3), (2501, 2), (15_000, 2), (15_001, 1)])
+def test_default_sweeps(steps, sweeps):
+    assert make_step(gaussian_model(2, steps)).sweeps == sweeps
+
+
+MODELS = {
+    "paper": lambda: papers_model(experiment(0)[1]),
+    "overlapping": lambda: gaussian_model(1.5),
+    "apart": lambda: gaussian_model(4),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_mirrors_do_not_buy_means_with_tails_or_spreads(name, monkeypatch):
+    model, update = MODELS[name](), Sampler.update
+    options = {"chains": 4, "cores": 1, "random_seed": 0, "progressbar": False}
+    options["var_names"] = [variable.name for variable in model.free_RVs if variable.name != "z"]
+
+    def efficiency():
+        """The least effective share of the draws: in the bulk, the tails and squared deviations."""
+        draws = pm.sample(5000, tune=500, model=model, **options).posterior.to_dataset()
+        free = draws.where(draws.std(["chain", "draw"]) > 0)
+        squares = (free - free.mean(["chain", "draw"])) ** 2
+        sizes = [az.ess(free), az.ess(free, method="tail"), az.ess(squares, method="mean")]
+        return np.array([min(x.min().item() for x in s.data_vars.values()) for s in sizes]) / 20_000
+
+    mirrored = efficiency()
+    monkeypatch.setattr(Sampler, "update", lambda self, updates, **_: update(self, updates))
+    fresh = efficiency()
+    print(f"\n{name}: mirrored {mirrored.round(2)}, fresh {fresh.round(2)}")
+    assert (mirrored > 0.85 * fresh).all()  # an estimate of ESS from these runs errs by about 3%
