@@ -121,6 +121,10 @@ def update_durations(
     A Poisson rate takes the paper's Gamma draw as a proposal, so truncation and the cut-off last
     stays are accounted for. Where those weigh much, the Gamma is first fitted to them. Anything
     else takes a slice step.
+
+    With `mirror` the proposal is the value's image in that Gamma. If no stay is cut off, the ratio
+    for n stays is (Z(value) / Z(proposal))^n, with Z the mass that truncation keeps. That is at
+    least 1 - n (1 - Z(value)), so a uniform below this accepts without building a table.
     """
     p, accepted = Parameters(*fields), 0
     for e in range(values.size):

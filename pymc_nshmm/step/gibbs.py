@@ -47,8 +47,9 @@ class SemiMarkovGibbs(BlockedStep):
         (each stay's state, with its boundaries held) and "swap" (two states trade all their
         parameters, which matters where priors tell them only weakly apart).
     sweeps : int, optional
-        Sweeps per stored draw. By default 1, and up to 3 for short series, where storing a draw
-        costs more than making it. Those after the first reflect the parameters, which mixes faster.
+        Sweeps per stored draw. By default 3 if steps times states is at most 5,000, 2 if it is at
+        most 30,000, and else 1. The first draws conjugate parameters afresh; the others mirror
+        them across their conditional distribution, which mixes faster.
     search : bool
         Whether each chain first looks for a good mode, and numbers its states like the others.
         Variables with `initvals` keep them.
