@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, product
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 
 def log(x):
@@ -116,6 +116,29 @@ class Oracle:
             ends = combine.reduce(alpha + masses, axis=1)
             entry = combine.reduce(ends[:, None] + log_weights, axis=0)
         return combine.reduce(alpha + survival, axis=None)
+
+    def marginals(self, log_emissions):
+        """The log-likelihood, filter and smoother of one fresh sequence, none of it absorbing."""
+        log_weights, masses = log(self.weights[0, 0]), self.log_durations[0]
+        survival = np.logaddexp.accumulate(masses[:, ::-1], axis=1)[:, ::-1]
+        alphas, alpha, entry = [], np.full(masses.shape, -np.inf), log(self.initial[0])
+        for row in log_emissions:
+            alphas.append(alpha := np.column_stack([entry, alpha[:, :-1]]) + row[:, None])
+            entry = log_sum(log_sum(alpha + masses) + log_weights.T)
+        filtered, smoothed, beta = [], [], survival
+        for alpha, row in zip(alphas[::-1], log_emissions[::-1], strict=True):
+            filtered.insert(0, log_sum(alpha + survival))
+            smoothed.insert(0, log_sum(alpha + beta))
+            onward = np.column_stack([beta + row[:, None], np.full(self.n, -np.inf)])
+            leave = log_sum(log_weights + onward[:, 0])
+            beta = np.logaddexp(masses + leave[:, None], onward[:, 1:])
+        return logsumexp(filtered[-1]), softmax(filtered, axis=1), softmax(smoothed, axis=1)
+
+
+def log_sum(logs):
+    """Along the last axis; scipy's costs more than the sum."""
+    top = np.nan_to_num(logs.max(axis=-1), neginf=0)
+    return top + log(np.exp(logs - top[..., None]).sum(axis=-1))
 
 
 def assert_frequencies(paths, probabilities, draws):

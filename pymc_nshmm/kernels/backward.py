@@ -8,6 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_nshmm.kernels.convolution import (
+    BLOCK,
+    slide,
+)
 from pymc_nshmm.kernels.counts import Counts
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL
 from pymc_nshmm.kernels.jit import inlined, inner, maker
@@ -30,18 +34,20 @@ from pymc_nshmm.kernels.messages import Messages
 from pymc_nshmm.kernels.mixing import floats_at, lay_out_weights, mix, put
 from pymc_nshmm.kernels.parameters import group_at
 from pymc_nshmm.kernels.pruning import NEGLIGIBLE
-from pymc_nshmm.kernels.tables import BLOCK, Tables
+from pymc_nshmm.kernels.tables import Tables
 from pymc_nshmm.kernels.wide import TINY, from_float, times, to_float
 from pymc_nshmm.kernels.window import (
+    THAWED,
     Window,
     advance,
     carry,
+    freeze,
     look_ahead,
     make_room,
     new_window,
     older_at,
     open_window,
-    slide,
+    worth_freezing,
 )
 
 # Occupancy is what has ended less what has started, so less than this is rounding.
@@ -132,8 +138,10 @@ def _tally_older(
 
 
 @inlined
-def _open_block(tables: Tables, b: Back, g: int, passed: int) -> None:
+def _open_block(tables: Tables, b: Back, g: int, passed: int, tally: bool) -> None:
     for i in range(b.live.size):
+        if not tally and worth_freezing(b.window, i, b.live[i]):
+            freeze(tables, b.window, g, i, b.live[i], np.int64(1))
         look_ahead(tables, b.window, g, i, PMF, b.live[i], b.sums)
         panel, lane = b.window.panels[i // LANES], np.uint64(i % LANES)
         panel.scale[lane] = 1.0
@@ -149,14 +157,18 @@ def _close_block(tables: Tables, m: Messages, b: Back, g: int, low: int) -> None
     make_room(tables, w)
     for i in range(b.live.size):
         panel, lane = w.panels[i // LANES], np.uint64(i % LANES)
-        carry(w, i, b.live[i])
+        carry(w, i, b.live[i], False)
         b.cut_off[i] *= panel.scale[lane]
         b.cut_off[i] *= b.cut_off[i] > NEGLIGIBLE
         # No forward mass exceeds 1, so the window bounds the posterior of each end.
         live, at = min(b.live[i] + BLOCK, whole_lanes(tables.stays.shape[3])), older_at(w, i)
-        while live and (
-            m.oldest[low + live - LANES, i] >= low
-            or not above(load(w.older, at + live - LANES), NEGLIGIBLE)
+        while (
+            live
+            and w.frozen[i].younger == THAWED
+            and (
+                m.oldest[low + live - LANES, i] >= low
+                or not above(load(w.older, at + live - LANES), NEGLIGIBLE)
+            )
         ):
             live -= LANES
         b.live[i] = live
@@ -298,7 +310,7 @@ def backward(
             else:
                 _run_steps(tables, m, b, high, rows, stop, occupancy, panels)
         else:
-            _open_block(tables, b, g, stop - high)
+            _open_block(tables, b, g, stop - high, tally)
             if panels == 1:
                 _run_stays(tables, m, b, high, rows, stop, occupancy, tally, 1)
             else:

@@ -8,8 +8,10 @@ import math
 
 import numpy as np
 
-from pymc_nshmm.kernels.jit import loop
+from pymc_nshmm.kernels.jit import inlined, loop
+from pymc_nshmm.kernels.lanes import LANES, load, store
 from pymc_nshmm.kernels.parameters import NO_CAP, Parameters
+from pymc_nshmm.kernels.polynomials import NODES, STRETCH, TERMS, TOLERANCE, evaluate, interpolate
 from pymc_nshmm.kernels.tails import (
     GAMMA,
     LOG_TABLE,
@@ -22,7 +24,17 @@ from pymc_nshmm.kernels.tails import (
     log_overshoot,
     log_tails,
 )
-from pymc_nshmm.kernels.wide import from_float, from_log, less, over, plus, times, to_float, to_log
+from pymc_nshmm.kernels.wide import (
+    from_float,
+    from_log,
+    lanes_from_logs,
+    less,
+    over,
+    plus,
+    times,
+    to_float,
+    to_log,
+)
 
 PMF = 0  # P(stay = d)
 SURVIVAL = 1  # P(stay >= d)
@@ -84,15 +96,49 @@ def _count_masses(
 
 
 @loop
+def _log_mass(family: int, a: float, b: float, x: int) -> float:
+    return log_between(log_tails(family, a, b, float(x)), log_tails(family, a, b, x + 1.0))
+
+
+@inlined
+def _interpolated(family: int, a: float, b: float, before: int, masses: np.ndarray) -> bool:
+    """Fill a stretch from the logs at its nodes, if those also predict its two ends.
+
+    Interpolation is worst there. The TERMS entries after the stretch are room to work in.
+    """
+    for node in NODES:
+        masses[node] = _log_mass(family, a, b, before + node)
+    coefficients = masses[STRETCH:]
+    interpolate(masses, coefficients)
+    for column in range(0, STRETCH, LANES):
+        store(masses, column, evaluate(coefficients, column))
+    for end in (0, STRETCH - 1):
+        if not abs(masses[end] - _log_mass(family, a, b, before + end)) < TOLERANCE:
+            return False
+    for column in range(0, STRETCH, LANES):
+        store(masses, column, lanes_from_logs(load(masses, column)))
+    return True
+
+
+@loop
 def _rounded_masses(
     family: int, shift: int, row: np.ndarray, cap: int, ongoing: bool, masses: np.ndarray
 ) -> tuple[float, float]:
     a, b = row[0], row[1]
-    low = log_tails(family, a, b, float(-shift))
-    for d in range(masses.size):
-        high = log_tails(family, a, b, float(d + 1 - shift))
-        masses[d] = from_log(log_between(low, high))
-        low = high
+    for first in range(0, masses.size, STRETCH):
+        stretch, before = masses[first:], first - shift
+        if (
+            before > 0
+            and stretch.size >= STRETCH + TERMS
+            and _interpolated(family, a, b, before, stretch)
+        ):
+            continue
+        low = log_tails(family, a, b, float(before))
+        for d in range(min(stretch.size, STRETCH)):
+            high = log_tails(family, a, b, float(before + d + 1))
+            stretch[d] = from_log(log_between(low, high))
+            low = high
+    low = log_tails(family, a, b, float(masses.size - shift))
     if cap != NO_CAP:
         return from_log(log_between(low, log_tails(family, a, b, float(cap - shift)))), 0.0
     residual = 0.0

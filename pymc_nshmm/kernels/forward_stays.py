@@ -8,6 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_nshmm.kernels.convolution import (
+    BLOCK,
+    EPOCH,
+)
 from pymc_nshmm.kernels.durations import PMF, SURVIVAL
 from pymc_nshmm.kernels.entries import enter, enter_by_age
 from pymc_nshmm.kernels.jit import inlined, inner, maker
@@ -34,18 +38,20 @@ from pymc_nshmm.kernels.messages import (
 from pymc_nshmm.kernels.mixing import floats_at, put
 from pymc_nshmm.kernels.parameters import group_at
 from pymc_nshmm.kernels.pruning import LIVE, prune_exactly, prune_floats, trusted_above
-from pymc_nshmm.kernels.tables import BLOCK, Tables, one_table
+from pymc_nshmm.kernels.tables import Tables, one_table
 from pymc_nshmm.kernels.wide import TINY, plus, times
 from pymc_nshmm.kernels.window import (
     FIRST_WIDTH,
     Window,
     advance,
     carry,
+    freeze,
     held,
     look_ahead,
     make_room,
     new_window,
     open_window,
+    worth_freezing,
 )
 
 
@@ -120,7 +126,10 @@ def _open_block(
         for step in range(low, high):
             m.oldest[step, np.uint64(i)] = max(own.oldest, step + 1 - own.span)
         work.bars[i] = trusted_above(own) if shared else np.inf
-        for kind in range(0 if not shared else 2 if m.predicted.shape[0] else 1):
+        kinds = 2 if m.predicted.shape[0] else 1
+        if shared and worth_freezing(work.window, i, low - own.oldest):
+            freeze(tables, work.window, g, i, low - own.oldest, kinds)
+        for kind in range(kinds if shared else 0):
             look_ahead(tables, work.window, g, i, kind, low - own.oldest, work.sums)
 
 
@@ -186,7 +195,7 @@ def _weigh_survivors(
             panel, lane = w.panels[i // LANES], np.uint64(i % LANES)
             for inside in range(BLOCK - late, BLOCK):
                 panel.recent[inside, lane] = 0.0
-            carry(w, i, low - own.oldest)
+            carry(w, i, low - own.oldest, last)
             own.oldest = max(own.oldest, step + 1 - own.span)
             own.doubt = own.doubt * panel.scale[lane] / own.factor + own.peak
             mass = prune_floats(tables, w, own, g, i, step, late, negligible)
@@ -264,7 +273,7 @@ def forward_stays(
         step = high - 1
         total = _weigh_survivors(tables, m, work, sequence, low, step, shared, negligible)
         if total == 0:
-            return _first_impossible(tables, m, work, start, low)
+            return _first_impossible(tables, m, work, start, max(low - EPOCH, start))
         factor = rescale(tables, m, sequence, step, total)
         for i in range(m.entry.shape[1]):
             ending[i] = max(m.end[step, i], 0.0)

@@ -11,7 +11,7 @@ from pymc_nshmm.kernels.messages import Messages
 from pymc_nshmm.kernels.parameters import group_at
 from pymc_nshmm.kernels.tables import ENVELOPE, Tables
 from pymc_nshmm.kernels.wide import TINY, TRUSTED, less, times
-from pymc_nshmm.kernels.window import FIRST_WIDTH, Window, older_at, table_at
+from pymc_nshmm.kernels.window import FIRST_WIDTH, THAWED, Window, older_at, table_at
 
 # A stay is dropped once it is provably below this share of a younger one, now and for ever.
 NEGLIGIBLE = 1e-18
@@ -40,18 +40,23 @@ def prune_floats(
 ) -> float:
     """Drop what floats show to be negligible after a step, and return the mass that survives.
 
-    The window is `late` steps older than that, if the last block was not full.
+    The window is `late` steps older than that, if the last block was not full. While some stays
+    are frozen, none is dropped, and the mass is a bound from above.
     """
     at, live = older_at(w, state), step + 1 - own.oldest + late
     survival = table_at(tables, g, state, SURVIVAL) - late
     envelope = table_at(tables, g, state, ENVELOPE) - late
     peak = best = held = spread(0.0)
-    for r in range(0, live, LANES):
+    frozen = w.frozen[state]
+    for r in range(0, min(live, frozen.younger), LANES):
         mass = load(w.older, at + r)
         peak = larger(mass, peak)
         best = larger(mass * load(tables.padded, envelope + r), best)
         held += mass * load(tables.padded, survival + r)
     own.peak, bar = largest(peak) + 1, largest(best)
+    if frozen.younger != THAWED:
+        own.peak += frozen.peak * max(frozen.scale, 1.0)
+        return summed(held) + frozen.held * frozen.scale
     if bar > trusted_above(own) and negligible > 0 and late == 0:
         r = (live - 1) & -LANES
         while not above(
@@ -93,4 +98,4 @@ def prune_exactly(
         peak = max(peak, w.older[state, at + age])
     store(w.older, older_at(w, state) + live, 0.0)
     own.oldest, own.crowd = oldest, 2 * live + FIRST_WIDTH if own.crowd else 0
-    own.doubt, own.peak, own.factor = 1.0, peak + 1, 1.0
+    own.doubt, own.peak, own.factor, w.frozen[state].younger = 1.0, peak + 1, 1.0, THAWED

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_nshmm.kernels.convolution import BLOCK, EPOCH, LONG
 from pymc_nshmm.kernels.durations import (
     PMF,
     RESIDUAL,
@@ -13,7 +14,7 @@ from pymc_nshmm.kernels.durations import (
     table_width,
 )
 from pymc_nshmm.kernels.jit import inlined, kernel, loop
-from pymc_nshmm.kernels.lanes import LANES, aligned_zeros, whole_lanes
+from pymc_nshmm.kernels.lanes import aligned_zeros, whole_lanes
 from pymc_nshmm.kernels.parameters import (
     NO_CAP,
     Parameters,
@@ -23,7 +24,6 @@ from pymc_nshmm.kernels.parameters import (
 )
 from pymc_nshmm.kernels.wide import TINY, from_float, less, over, plus, times
 
-BLOCK = 2 * LANES  # steps for which a pass sums over old stays in one go
 ENVELOPE = 2  # the row of `padded` after PMF and SURVIVAL
 
 
@@ -74,7 +74,7 @@ def build_tables(p: Parameters, wanted: int) -> Tables:
     width = table_width(p, whole if p.ongoing else min(wanted, whole))
     weights = p.weights.copy()
     stays = np.zeros((groups, states, 3, width))
-    room = whole_lanes(width) + 3 * BLOCK
+    room = whole_lanes(width) + 3 * BLOCK + (2 * EPOCH if width > LONG else 0)
     padded = aligned_zeros(groups * states * 3 * room).reshape(groups, states, 3, room)
     envelope = np.zeros((groups, states, width))
     reach = np.ones((groups, states), np.int64)

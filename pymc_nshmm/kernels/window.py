@@ -1,7 +1,8 @@
 """Sums over the ages of live stays, in plain floats, for a pass in either direction.
 
 Steps are taken in blocks. Stays that began in the block are summed step by step, with one state
-in each lane. Older ones are summed once per block, with one step in each lane. Masses are rounded
+in each lane. Older ones are summed once per block, with one step in each lane. Where those are
+many, they are frozen, and summed once for an epoch of several blocks. Masses are rounded
 up to TINY, so that none is denormal, and each bounds its true value.
 """
 
@@ -9,20 +10,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pymc_nshmm.kernels.convolution import (
+    BLOCK,
+    EPOCH,
+    LONG,
+    UNTRIED,
+    Fits,
+    new_fits,
+    slide,
+    sum_epoch,
+)
 from pymc_nshmm.kernels.durations import PMF, SURVIVAL
 from pymc_nshmm.kernels.jit import inlined, inner, maker
 from pymc_nshmm.kernels.lanes import (
     LANES,
     Lanes,
     aligned_zeros,
-    broadcast,
     larger,
+    largest,
     load,
     spread,
     store,
+    summed,
     whole_lanes,
 )
-from pymc_nshmm.kernels.tables import BLOCK, Tables
+from pymc_nshmm.kernels.tables import Tables
 from pymc_nshmm.kernels.wide import TINY
 
 FIRST_WIDTH = 128
@@ -38,11 +50,25 @@ PANEL = np.dtype(
 )
 PANEL_FLOATS = PANEL.itemsize // 8
 
+FROZEN = np.dtype(
+    [
+        ("younger", "i8"),  # the older stays in front of the frozen ones; THAWED if there are none
+        ("scale", "f8"),  # what the frozen ones have yet to be multiplied by
+        ("held", "f8"),  # their sum under SURVIVAL when they were frozen, which only falls
+        ("peak", "f8"),  # the largest of them
+        ("ahead", "f8", (2, EPOCH)),
+    ]
+)
+THAWED = 2**62
+
 
 class Window(NamedTuple):
     panels: np.ndarray  # of PANEL
     older: np.ndarray  # (N, room), from `youngest` on: the masses of stays of age 1, 2, ...
     youngest: np.ndarray  # (1,)
+    frozen: np.ndarray  # (N,) of FROZEN
+    fits: Fits
+    group: np.ndarray  # (1,), whose tables the window has read
 
 
 @maker
@@ -50,7 +76,9 @@ def new_window(tables: Tables) -> Window:
     states = tables.stays.shape[1]
     panels = aligned_zeros(whole_lanes(states) // LANES * PANEL_FLOATS).view(PANEL)
     room = 2 * whole_lanes(tables.stays.shape[3]) + 8 * BLOCK
-    return Window(panels, aligned_zeros(states * room).reshape(states, room), np.zeros(1, np.int64))
+    older, marks = aligned_zeros(states * room).reshape(states, room), np.full(2, -1)
+    fits = new_fits(2 * states, tables.stays.shape[3])
+    return Window(panels, older, marks[:1], np.empty(states, FROZEN), fits, marks[1:])
 
 
 @inlined
@@ -75,43 +103,31 @@ def open_window(tables: Tables, w: Window, g: int) -> None:
     w.youngest[0] = _restart(tables, w)
     for i in range(w.older.shape[0]):
         panel, lane = w.panels[i // LANES], np.uint64(i % LANES)
-        panel.scale[lane] = 1.0
-        for age in range(BLOCK):
+        panel.scale[lane], w.frozen[i].younger = 1.0, THAWED
+        for age in range(0 if w.group[0] == g else BLOCK):
             panel.head[PMF, age, lane] = tables.padded[g, i, PMF, BLOCK + age]
             panel.head[SURVIVAL, age, lane] = tables.padded[g, i, SURVIVAL, BLOCK + age]
+    if w.group[0] != g:
+        w.group[0], w.fits.verdicts[:] = g, UNTRIED
+
+
+@inner
+def freeze(tables: Tables, w: Window, g: int, state: int, live: int, kinds: int) -> None:
+    """Sum a state's `live` older stays for an epoch, under the first `kinds` rows of the table."""
+    own, rows = w.frozen[state], w.older[state, w.youngest[0] :]
+    for kind in range(kinds):
+        table = tables.padded[g, state, kind, BLOCK + 1 :]
+        sum_epoch(rows, live, table, w.fits, 2 * state + kind, own.ahead[kind])
+    peak = held = spread(0.0)
+    for r in range(0, live, LANES):
+        peak = larger(load(rows, r), peak)
+        held += load(rows, r) * load(tables.padded, table_at(tables, g, state, SURVIVAL) + r)
+    own.younger, own.scale, own.held, own.peak = 0, 1.0, summed(held), largest(peak)
 
 
 @inlined
-def _add_row(
-    series: tuple[Lanes, Lanes, Lanes], weights: np.ndarray, row: int, values: np.ndarray, at: int
-) -> tuple[Lanes, Lanes, Lanes]:
-    """A series is two sums, and the values at `at`."""
-    weight, following = broadcast(weights, row), load(values, at + LANES)
-    return series[0] + weight * series[2], series[1] + weight * following, following
-
-
-@inlined
-def slide(
-    weights: np.ndarray, first: int, count: int, values: np.ndarray, at: int
-) -> tuple[Lanes, Lanes]:
-    """For each k below BLOCK, the sum over r of weights[first + r] * values[at + r + k].
-
-    `count` is a multiple of LANES.
-    """
-    a = b = c = d = spread(0.0), spread(0.0), spread(0.0)
-    # Rows LANES apart share a load. Four such series at once keep the processor from waiting.
-    for phase in range(0, LANES, 4):
-        a, b = (a[0], a[1], load(values, at + phase)), (b[0], b[1], load(values, at + phase + 1))
-        c = c[0], c[1], load(values, at + phase + 2)
-        d = d[0], d[1], load(values, at + phase + 3)
-        r = phase
-        while r < count:
-            a = _add_row(a, weights, first + r, values, at + r)
-            b = _add_row(b, weights, first + r + 1, values, at + r + 1)
-            c = _add_row(c, weights, first + r + 2, values, at + r + 2)
-            d = _add_row(d, weights, first + r + 3, values, at + r + 3)
-            r += LANES
-    return (a[0] + b[0]) + (c[0] + d[0]), (a[1] + b[1]) + (c[1] + d[1])
+def worth_freezing(w: Window, state: int, live: int) -> bool:
+    return live > LONG and w.frozen[state].younger == THAWED
 
 
 @inlined
@@ -119,8 +135,12 @@ def look_ahead(
     tables: Tables, w: Window, g: int, state: int, kind: int, live: int, sums: np.ndarray
 ) -> None:
     """Sum a state's older stays for each step of the coming block. `sums` is room to work in."""
-    at = table_at(tables, g, state, kind) + 1
-    low, high = slide(w.older, older_at(w, state), whole_lanes(live), tables.padded, at)
+    at, own = table_at(tables, g, state, kind) + 1, w.frozen[state]
+    count = min(whole_lanes(live), own.younger)
+    low, high = slide(w.older, older_at(w, state), count, tables.padded, at)
+    if own.younger != THAWED:
+        low += load(own.ahead, kind * EPOCH + own.younger) * own.scale
+        high += load(own.ahead, kind * EPOCH + own.younger + LANES) * own.scale
     store(sums, 0, larger(low, TINY))
     store(sums, LANES, larger(high, TINY))
     panel, lane = w.panels[state // LANES], np.uint64(state % LANES)
@@ -166,12 +186,23 @@ def make_room(tables: Tables, w: Window) -> None:
 
 
 @inlined
-def carry(w: Window, state: int, live: int) -> None:
+def _scale(older: np.ndarray, start: int, stop: int, scale: float) -> None:
+    for at in range(start, stop, LANES):
+        store(older, at, larger(load(older, at) * scale, TINY))
+
+
+@inlined
+def carry(w: Window, state: int, live: int, thaw: bool) -> None:
     """After `make_room`, put a block's stays in front of the `live` older ones, and scale those."""
-    panel, lane = w.panels[state // LANES], np.uint64(state % LANES)
+    panel, lane, own = w.panels[state // LANES], np.uint64(state % LANES), w.frozen[state]
     youngest, at = np.uint64(w.youngest[0]), older_at(w, state) + BLOCK
     for age in range(BLOCK):
         w.older[np.uint64(state), youngest + np.uint64(age)] = panel.recent[BLOCK - 1 - age, lane]
-    scale = panel.scale[lane]
-    for r in range(0, live, LANES):
-        store(w.older, at + r, larger(load(w.older, at + r) * scale, TINY))
+    _scale(w.older, at, at + min(live, own.younger), panel.scale[lane])
+    if own.younger != THAWED:
+        own.scale = max(own.scale * panel.scale[lane], TINY)
+        if thaw or own.younger + BLOCK == EPOCH:
+            _scale(w.older, at + own.younger, at + live, own.scale)
+            own.younger = THAWED
+        else:
+            own.younger += BLOCK
