@@ -17,12 +17,11 @@ from pymc_nshmm.kernels.memory import (
 from pymc_nshmm.kernels.messages import Messages, new_messages
 from pymc_nshmm.kernels.parameters import NO_CAP, Parameters, lay_out, restrict
 from pymc_nshmm.kernels.pruning import NEGLIGIBLE
-from pymc_nshmm.kernels.scores import normalise, score_steps, take_out_readings
+from pymc_nshmm.kernels.scores import negligible_without, normalise, score_steps, take_out_readings
 from pymc_nshmm.kernels.smoother import smooth
 from pymc_nshmm.kernels.tables import Tables, build_tables, whole_width
 from pymc_nshmm.kernels.tails import TABLE
 from pymc_nshmm.kernels.viterbi import viterbi
-from pymc_nshmm.kernels.wide import from_log
 from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.passes import ImpossibleDataError, draw_path, over_sequences, raise_unless_done
 
@@ -230,8 +229,7 @@ class Chain:
         relative = table - table.max(axis=1, keepdims=True)
         lowest = relative[relative > -np.inf].min()
         relative = np.maximum(relative, lowest - 800)
-        negligible = from_log(np.log(NEGLIGIBLE / 2) + relative.min())
-        occupancy, m = self._smooth(p, relative, negligible)
+        occupancy, m = self._smooth(p, relative, negligible_without(relative.min()))
         take_out_readings(occupancy, m.emissions)
         return score_steps(occupancy, table)
 

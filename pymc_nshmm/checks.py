@@ -15,12 +15,17 @@ from pymc_nshmm.kernels.parameters import (
 from pymc_nshmm.kernels.tails import TABLE
 
 
+def _plain(array: np.ndarray) -> np.ndarray:
+    """C-ordered, aligned and writable, so that each kernel is compiled once."""
+    return array if array.flags.carray else array.copy()
+
+
 def floats(name: str, values: Any) -> np.ndarray:
-    """A C-ordered, writable float64 array, so that each kernel is compiled once."""
+    """A float64 array, with NaN where `values` is masked."""
     try:
-        if np.ma.is_masked(values):
+        if isinstance(values, np.ma.MaskedArray):
             values = values.astype(float).filled(np.nan)
-        return np.require(np.asarray(values, np.float64), requirements=["C", "A", "W"])
+        return _plain(np.asarray(values, np.float64))
     except (TypeError, ValueError) as error:
         raise ValueError(f"`{name}` must be a rectangular array of numbers: {error}") from None
 
@@ -28,7 +33,7 @@ def floats(name: str, values: Any) -> np.ndarray:
 def integers(name: str, values: Any) -> np.ndarray:
     """A vector of whole numbers, which may arrive as floats or booleans."""
     array = np.asarray(values)
-    if array.dtype.kind not in "iub" or np.ma.is_masked(values):
+    if array.dtype.kind not in "iub" or isinstance(values, np.ma.MaskedArray):
         array = floats(name, values)
         fractional = ~np.isfinite(array) | (array != np.round(array))
         if fractional.any():
@@ -38,7 +43,7 @@ def integers(name: str, values: Any) -> np.ndarray:
             )
     if array.ndim != 1:
         raise ValueError(f"`{name}` must be a vector, but has shape {array.shape}. Flatten it.")
-    return np.require(array, np.int64, ["C", "A", "W"])
+    return _plain(np.asarray(array, np.int64))
 
 
 def check_shape(name: str, shape: tuple[int, ...], expected: tuple[int | str, ...]) -> None:

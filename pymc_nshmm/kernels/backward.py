@@ -14,7 +14,7 @@ from pymc_nshmm.kernels.convolution import (
 )
 from pymc_nshmm.kernels.counts import Counts
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL
-from pymc_nshmm.kernels.jit import inlined, inner, maker
+from pymc_nshmm.kernels.jit import inlined, maker, stage
 from pymc_nshmm.kernels.lanes import (
     LANES,
     Lanes,
@@ -188,7 +188,7 @@ def _collect_stays(
         b.far[state, d] = 0.0
 
 
-@inner
+@stage
 def _end_first_stay(
     tables: Tables, m: Messages, b: Back, sequence: int, high: int, rows: int, counts: Counts
 ) -> float:
@@ -284,7 +284,7 @@ def _run_stays(
                     store(b.near, column, load(b.near, column) + entry * mass)
 
 
-@inner
+@stage
 def backward(
     tables: Tables,
     m: Messages,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nshmm.kernels.jit import inlined, inner, maker
+from pymc_nshmm.kernels.jit import inlined, loop, maker
 from pymc_nshmm.kernels.lanes import (
     LANES,
     Lanes,
@@ -119,7 +119,7 @@ def _moments(rows: np.ndarray, first: int, count: int, fits: Fits) -> None:
     store(fits.room, LANES, high + next_high)
 
 
-@inner
+@loop
 def sum_epoch(
     rows: np.ndarray, live: int, table: np.ndarray, fits: Fits, which: int, sums: np.ndarray
 ) -> None:

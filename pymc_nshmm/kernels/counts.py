@@ -15,7 +15,7 @@ from pymc_nshmm.kernels.durations import (
     score_stays,
     table_width,
 )
-from pymc_nshmm.kernels.jit import inner, kernel, loop, maker
+from pymc_nshmm.kernels.jit import kernel, loop, maker
 from pymc_nshmm.kernels.parameters import Parameters, absorbing, group_at
 from pymc_nshmm.kernels.wide import from_float, over, plus, times, to_float
 
@@ -144,7 +144,7 @@ def count_path(p: Parameters, path: np.ndarray) -> Counts:
             return counts
 
 
-@inner
+@loop
 def any_stays(counts: np.ndarray) -> bool:
     found = False
     for kind in range(counts.shape[0]):
@@ -153,7 +153,7 @@ def any_stays(counts: np.ndarray) -> bool:
     return found
 
 
-@inner
+@loop
 def score_probabilities(probabilities: np.ndarray, counts: np.ndarray) -> float:
     score = 0.0
     for k in range(counts.size):

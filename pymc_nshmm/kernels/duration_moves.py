@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_nshmm.kernels.draws import choose
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL, columns_in_use, score_stays
-from pymc_nshmm.kernels.jit import inner, kernel
+from pymc_nshmm.kernels.jit import kernel, loop, stage
 from pymc_nshmm.kernels.parameters import Parameters, absorbing, valid_row
 from pymc_nshmm.kernels.tails import POISSON
 from pymc_nshmm.kernels.variates import LOG_SMALLEST, gamma_move, next_uniform
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
     table: np.ndarray  # room for a table
 
 
-@inner
+@stage
 def _log_target(p: Parameters, stays: np.ndarray, entry: Entry, log_value: float) -> float:
     """The density of the entry's log. It leaves the value in `p.durations`."""
     if not abs(log_value) < -LOG_SMALLEST:
@@ -45,7 +45,7 @@ def _log_target(p: Parameters, stays: np.ndarray, entry: Entry, log_value: float
     return density
 
 
-@inner
+@stage
 def _slice(
     p: Parameters,
     stays: np.ndarray,
@@ -74,7 +74,7 @@ def _slice(
     return x
 
 
-@inner
+@stage
 def _refit(
     p: Parameters, stays: np.ndarray, entry: Entry, shape: float, rate: float
 ) -> tuple[float, float]:
@@ -94,7 +94,7 @@ def _refit(
     return shape, rate
 
 
-@inner
+@loop
 def _truncated(rate: float, least_shift: int, room: int) -> float:
     """A bound on the Poisson mass that is no stay: below 1 step, or a count of `room` or more."""
     if least_shift < 0 or rate >= room:

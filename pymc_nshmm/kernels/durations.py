@@ -7,8 +7,9 @@ last column is summed into the rows, so a short table is exact as far as it goes
 import math
 
 import numpy as np
+from numba.extending import register_jitable
 
-from pymc_nshmm.kernels.jit import inlined, loop
+from pymc_nshmm.kernels.jit import inlined, loop, stage
 from pymc_nshmm.kernels.lanes import LANES, load, store
 from pymc_nshmm.kernels.parameters import NO_CAP, Parameters
 from pymc_nshmm.kernels.polynomials import NODES, STRETCH, TERMS, TOLERANCE, evaluate, interpolate
@@ -41,7 +42,7 @@ SURVIVAL = 1  # P(stay >= d)
 RESIDUAL = 2  # the sum of SURVIVAL from d on, so column 0 is the mean; only for an ongoing stay
 
 
-@loop
+@register_jitable
 def table_width(p: Parameters, wanted: int) -> int:
     """The fewest columns, from `wanted` up, with which `fill_table` works."""
     whole = p.ongoing and p.cap != NO_CAP
@@ -120,7 +121,7 @@ def _interpolated(family: int, a: float, b: float, before: int, masses: np.ndarr
     return True
 
 
-@loop
+@stage
 def _rounded_masses(
     family: int, shift: int, row: np.ndarray, cap: int, ongoing: bool, masses: np.ndarray
 ) -> tuple[float, float]:
@@ -157,7 +158,7 @@ def _rounded_masses(
     return from_log(low[1]), residual
 
 
-@loop
+@stage
 def fill_table(p: Parameters, state: int, row: np.ndarray, table: np.ndarray) -> None:
     """Fill `table`, (3, D), for a state whose family has the parameters `row`."""
     family, shift = p.families[state, 0], p.families[state, 1]
@@ -208,7 +209,7 @@ def columns_in_use(p: Parameters, counts: np.ndarray) -> int:
     return table_width(p, used)
 
 
-@loop
+@stage
 def _score_rounded(family: int, shift: int, row: np.ndarray, cap: int, counts: np.ndarray) -> float:
     """Tails are dear, so take them only at the lengths that occur."""
     a, b = row[0], row[1]
@@ -228,7 +229,7 @@ def _score_rounded(family: int, shift: int, row: np.ndarray, cap: int, counts: n
     return score
 
 
-@loop
+@stage
 def score_stays(
     p: Parameters, state: int, row: np.ndarray, counts: np.ndarray, table: np.ndarray
 ) -> float:

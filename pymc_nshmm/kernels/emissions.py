@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pymc_nshmm.kernels.jit import kernel, loop
+from pymc_nshmm.kernels.jit import kernel
 
 # What a likelihood's parameter is. The last two have two counts each: hits and misses, or events
 # and exposure.
@@ -71,7 +71,7 @@ def tally_counted(
                 add_at(totals, row, start, index[kind, core], by_state[column])
 
 
-@loop
+@kernel
 def add_at(totals: np.ndarray, row: int, start: int, index: np.ndarray, counts: np.ndarray) -> None:
     """Add each count to the column ``index - start`` of a row, if there is one."""
     for k in range(index.size):
@@ -79,7 +79,7 @@ def add_at(totals: np.ndarray, row: int, start: int, index: np.ndarray, counts: 
             totals[row, index[k] - start] += counts[k]
 
 
-@loop
+@kernel
 def along_path(table: np.ndarray, path: np.ndarray) -> float:
     total = 0.0
     for step in range(path.size):

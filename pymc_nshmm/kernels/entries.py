@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_nshmm.kernels.jit import inlined, inner
+from pymc_nshmm.kernels.jit import inlined, loop, stage
 from pymc_nshmm.kernels.lanes import (
     LANES,
     Lanes,
@@ -16,7 +16,7 @@ from pymc_nshmm.kernels.tables import Tables, exit_weight
 from pymc_nshmm.kernels.wide import TRUSTED, plus, times
 
 
-@inner
+@loop
 def _enter_carefully(tables: Tables, m: Messages, step: int, panel: int) -> None:
     states = m.entry.shape[1]
     for j in range(panel * LANES, min((panel + 1) * LANES, states)):
@@ -48,7 +48,7 @@ def enter(
     return floats_at(m.entry, step, panel)
 
 
-@inner
+@stage
 def enter_by_age(tables: Tables, m: Messages, stays: Stays, start: int, step: int) -> None:
     states = m.entry.shape[1]
     for j in range(states):
@@ -61,7 +61,7 @@ def enter_by_age(tables: Tables, m: Messages, stays: Stays, start: int, step: in
                 m.entry[step, j] = plus(m.entry[step, j], times(stays.masses[k], weight))
 
 
-@inner
+@loop
 def enter_first(tables: Tables, m: Messages, start: int) -> None:
     for i in range(m.entry.shape[1]):
         initial = tables.initial[group_at(tables.initial, tables.group, start), i]

@@ -14,7 +14,7 @@ from pymc_nshmm.kernels.convolution import (
 )
 from pymc_nshmm.kernels.durations import PMF, SURVIVAL
 from pymc_nshmm.kernels.entries import enter, enter_by_age
-from pymc_nshmm.kernels.jit import inlined, inner, maker
+from pymc_nshmm.kernels.jit import inlined, loop, maker, stage
 from pymc_nshmm.kernels.lanes import (
     LANES,
     above,
@@ -79,7 +79,7 @@ def new_work(tables: Tables) -> Work:
     )
 
 
-@inner
+@loop
 def _wide_sum(
     tables: Tables, m: Messages, work: Work, start: int, step: int, state: int, kind: int
 ) -> float:
@@ -89,7 +89,7 @@ def _wide_sum(
     return sum_listed(tables, m, work.stays, step, state, kind)
 
 
-@inner
+@loop
 def _settle(
     tables: Tables, m: Messages, work: Work, start: int, step: int, panel: int, kind: int
 ) -> None:
@@ -231,7 +231,7 @@ def _follow_scale(
     return True
 
 
-@inner
+@stage
 def _first_impossible(tables: Tables, m: Messages, work: Work, start: int, step: int) -> int:
     """The first step, from `step` on, after which no state has any mass."""
     while True:
@@ -247,7 +247,7 @@ def _first_impossible(tables: Tables, m: Messages, work: Work, start: int, step:
         step += 1
 
 
-@inner
+@stage
 def forward_stays(
     tables: Tables,
     m: Messages,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_nshmm.kernels.entries import enter
-from pymc_nshmm.kernels.jit import inlined, inner
+from pymc_nshmm.kernels.jit import inlined, stage
 from pymc_nshmm.kernels.lanes import LANES, above, store
 from pymc_nshmm.kernels.messages import DONE, Messages, ending_mass, rescale
 from pymc_nshmm.kernels.mixing import floats_at
@@ -37,7 +37,7 @@ def _run(
         step, before, now = step + 1, now, before
 
 
-@inner
+@stage
 def forward_steps(
     tables: Tables, m: Messages, laid: np.ndarray, ending: np.ndarray, sequence: int
 ) -> int:

@@ -159,7 +159,7 @@ def tally_moments(
     return moments
 
 
-@loop
+@kernel
 def add_scatter(totals: np.ndarray, start: int, index: np.ndarray, moments: np.ndarray) -> None:
     """Add the residuals' number and scatter to two rows, in the columns ``index - start``."""
     features = moments.shape[2] - index.shape[2]
@@ -204,7 +204,7 @@ def add_factors(
                                 hessian[rows[e] + own[n, b]] += sums[m, n] * precision[a, b]
 
 
-@loop
+@kernel
 def solve_blocks(
     gradient: np.ndarray, hessian: np.ndarray, widths: np.ndarray, noise: np.ndarray
 ) -> bool:

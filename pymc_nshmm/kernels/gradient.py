@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_nshmm.kernels.counts import Counts, any_stays
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL, fill_table
-from pymc_nshmm.kernels.jit import kernel, loop
+from pymc_nshmm.kernels.jit import kernel, loop, stage
 from pymc_nshmm.kernels.parameters import Parameters, absorbing
 from pymc_nshmm.kernels.tails import LOG_NORMAL, LOG_TABLE, POISSON, TABLE
 from pymc_nshmm.kernels.wide import over, to_float, to_log
@@ -14,7 +14,7 @@ from pymc_nshmm.kernels.wide import over, to_float, to_log
 STEP = 1e-5
 
 
-@loop
+@stage
 def _table_gradient(table: np.ndarray, counts: np.ndarray, gradient: np.ndarray) -> None:
     """In the log masses: each sum hands its count down to its terms, by their shares."""
     residual = survival = stays = 0.0

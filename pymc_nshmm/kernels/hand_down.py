@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_nshmm.kernels.counts import Counts
 from pymc_nshmm.kernels.durations import RESIDUAL
-from pymc_nshmm.kernels.jit import inner, maker
+from pymc_nshmm.kernels.jit import loop, maker, stage
 from pymc_nshmm.kernels.messages import (
     Messages,
     Stays,
@@ -44,7 +44,7 @@ def new_backward(tables: Tables, occupancy: np.ndarray) -> Backward:
     return Backward(starts, occupancy, room[0], room[1], room[2], new_stays(tables))
 
 
-@inner
+@loop
 def _leave_carefully(
     weights: np.ndarray, future: np.ndarray, mass: float, exits: np.ndarray
 ) -> float:
@@ -57,7 +57,7 @@ def _leave_carefully(
     return posterior
 
 
-@inner
+@loop
 def _hand_down(
     tables: Tables,
     m: Messages,
@@ -91,7 +91,7 @@ def _hand_down(
             b.occupancy[begin, state] = plus(b.occupancy[begin, state], held)
 
 
-@inner
+@loop
 def _leave(
     tables: Tables, m: Messages, b: Backward, step: int, last: bool, plain: bool, exits: np.ndarray
 ) -> None:
@@ -106,7 +106,7 @@ def _leave(
         b.ends[i] = to_float(mass) if plain else mass
 
 
-@inner
+@stage
 def hand_down_sequence(
     tables: Tables, m: Messages, b: Backward, sequence: int, negligible: float, counts: Counts
 ) -> None:

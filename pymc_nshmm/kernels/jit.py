@@ -1,11 +1,15 @@
 """How kernels are compiled and cached."""
 
 from collections.abc import Callable
+from functools import update_wrapper
 from hashlib import sha256
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
+
+from pymc_nshmm.kernels.linkage import called_by_address
 
 # Numba notices edits to a cached function's own file only, not to the kernels that it calls.
 SOURCE_KEY = sha256(
@@ -16,27 +20,37 @@ SOURCE_KEY = sha256(
 type Compiler = Callable[[Callable[..., Any]], Any]
 
 
-def _compiler(from_python: bool = True, **options: Any) -> Compiler:
+def _compiler(allocates: bool = False, from_python: bool = False, **options: Any) -> Compiler:
     def compile_lazily(function: Callable[..., Any]) -> Any:
-        function.__qualname__ += f"_{SOURCE_KEY}"  # the cache files take this name
-        # Only other kernels call a private loop, and a Python wrapper is half its compile time.
-        private = not from_python or (function.__name__.startswith("_") and not options["_nrt"])
-        wrappers = {"no_cfunc_wrapper": True, "no_cpython_wrapper": private}
-        return numba.njit(cache=True, nogil=True, error_model="numpy", **wrappers, **options)(
-            function
-        )
+        named = FunctionType(function.__code__, function.__globals__)
+        update_wrapper(named, function).__qualname__ += f"_{SOURCE_KEY}"  # names the cache files
+        return numba.njit(
+            cache=True,
+            nogil=True,
+            error_model="numpy",
+            no_cfunc_wrapper=True,
+            no_cpython_wrapper=not from_python,  # it would be half the time to compile
+            _nrt=allocates,  # counting references would cost an inner loop more than its work
+            # Explicit, or it inherits the flags of the PyTensor graph that first calls it.
+            **{"fastmath": False} | options,
+        )(named)
 
     return compile_lazily
 
 
-# Explicit, or a kernel inherits the fast-math flags of the PyTensor graph that first calls it.
-kernel = _compiler(fastmath=False, _nrt=True)
+def kernel(function: Callable[..., Any]) -> Any:
+    """The only kind that Python may call. It compiles apart from the kernels that call it."""
+    return called_by_address(function, _compiler(allocates=True, from_python=True)(function))
 
-# For inner loops, which allocate nothing: counting references would cost more than their work.
-loop = _compiler(fastmath=False, _nrt=False)
-inner = _compiler(from_python=False, fastmath=False, _nrt=False)
-maker = _compiler(from_python=False, fastmath=False, _nrt=True)
-inlined = _compiler(from_python=False, fastmath=False, _nrt=False, forceinline=True)
 
+def stage(function: Callable[..., Any]) -> Any:
+    """A large or seldom needed part of a kernel. It compiles apart too, and allocates nothing."""
+    return called_by_address(function, _compiler()(function))
+
+
+# These are compiled into their callers, and only a maker allocates.
+maker = _compiler(allocates=True)
+loop = _compiler()
+inlined = _compiler(forceinline=True)
 # Sums may be reordered so that they vectorise; infinities and NaN keep their meaning.
-vectorised = _compiler(fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
+vectorised = _compiler(fastmath={"reassoc", "contract", "nsz"})

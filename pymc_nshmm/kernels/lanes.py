@@ -35,7 +35,8 @@ register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, k
 
 
 def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INDEX, LANES), order))
+    lanes = ir.Constant(ir.VectorType(_INDEX, len(order)), order)
+    return builder.shuffle_vector(vector, vector, lanes)
 
 
 def _widen(builder: Any, value: Any) -> Any:
@@ -153,20 +154,23 @@ def _whole(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(address, _VECTOR.as_pointer())
 
 
-def _part(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any]:
-    """The address, alignment and mask that LLVM's masked operations take."""
+def _part(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any]:
+    """The address and number of the floats, given an array, a position and a count."""
     wanted, full = arguments[2], arguments[2].type(LANES)
     count = builder.select(builder.icmp_signed("<", wanted, full), wanted, full)
-    address = _address(context, builder, signature, arguments, count)
-    lanes = ir.Constant(ir.VectorType(count.type, LANES), list(range(LANES)))
-    mask = builder.icmp_signed("<", lanes, _widen(builder, wanted))
-    return builder.bitcast(address, _VECTOR.as_pointer()), _INDEX(8), mask
+    return _address(context, builder, signature, arguments, count), count
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64.p0")
-    return builder.call(function, arguments)
+def _store_pieces(builder: Any, address: Any, count: Any, vector: Any, size: int) -> None:
+    """Store a piece for each bit of `count`. Before AVX-512, a masked store is far slower."""
+    piece = _shuffle(builder, vector, list(range(size)))
+    wanted = cgutils.is_true(builder, builder.and_(count, count.type(size)))
+    with builder.if_then(wanted):
+        builder.store(piece, builder.bitcast(address, piece.type.as_pointer()), align=8)
+    if size > 1:
+        rest = vector if size == LANES else _shuffle(builder, vector, list(range(size, 2 * size)))
+        address = builder.gep(address, [builder.and_(count, count.type(size % LANES))])
+        _store_pieces(builder, address, count, builder.select(wanted, rest, piece), size // 2)
 
 
 @intrinsic
@@ -200,8 +204,13 @@ def load_some(_: Any, array: Any, at: Any, count: Any, fill: Any) -> Any:
     """Lanes from `count` on hold `fill`, and touch no memory."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        part = _part(context, builder, signature, arguments)
-        return _call(builder, "masked.load", _VECTOR, *part, _widen(builder, arguments[3]))
+        address, count = _part(context, builder, signature, arguments)
+        lanes = ir.Constant(ir.VectorType(count.type, LANES), list(range(LANES)))
+        mask = builder.icmp_signed("<", lanes, _widen(builder, count))
+        operands = [address, _INDEX(8), mask, _widen(builder, arguments[3])]
+        kind = ir.FunctionType(_VECTOR, [operand.type for operand in operands])
+        name = f"llvm.masked.load.v{LANES}f64.p0"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
     return _LANES(array, types.intp, types.intp, types.float64), generate
 
@@ -209,8 +218,7 @@ def load_some(_: Any, array: Any, at: Any, count: Any, fill: Any) -> Any:
 @intrinsic
 def store_some(_: Any, array: Any, at: Any, count: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        part = _part(context, builder, signature, arguments)
-        _call(builder, "masked.store", ir.VoidType(), arguments[3], *part)
+        _store_pieces(builder, *_part(context, builder, signature, arguments), arguments[3], LANES)
 
     return types.void(array, types.intp, types.intp, vector), generate
 

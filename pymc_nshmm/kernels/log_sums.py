@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nshmm.kernels.jit import inner, maker
+from pymc_nshmm.kernels.jit import maker, stage
 from pymc_nshmm.kernels.lanes import LANES, above, larger, largest, load, spread, store, summed
 from pymc_nshmm.kernels.messages import Messages
 from pymc_nshmm.kernels.parameters import group_at, longest_sequence
@@ -36,7 +36,7 @@ def new_logs(tables: Tables) -> Logs:
     )
 
 
-@inner
+@stage
 def sum_logs(
     tables: Tables, m: Messages, logs: Logs, start: int, step: int, state: int, kind: int
 ) -> float:

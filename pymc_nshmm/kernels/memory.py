@@ -14,9 +14,10 @@ from llvmlite.binding import add_symbol
 from numba import types
 from numba.extending import overload, register_jitable
 
+from pymc_nshmm.kernels.convolution import BLOCK
 from pymc_nshmm.kernels.durations import table_width
 from pymc_nshmm.kernels.parameters import NO_CAP, Parameters
-from pymc_nshmm.kernels.tables import BLOCK, whole_width
+from pymc_nshmm.kernels.tables import whole_width
 from pymc_nshmm.kernels.window import FIRST_WIDTH
 
 SMALL = 10**8  # bytes; to ask the system about less would cost a noticeable share of the work

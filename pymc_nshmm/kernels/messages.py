@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL
-from pymc_nshmm.kernels.jit import inlined, inner, maker
+from pymc_nshmm.kernels.jit import inlined, loop, maker, stage
 from pymc_nshmm.kernels.parameters import Parameters, group_at
 from pymc_nshmm.kernels.tables import Tables
 from pymc_nshmm.kernels.wide import over, plus, times, to_log
@@ -71,7 +71,7 @@ def table_kind(tables: Tables, start: int, step: int, age: int, cut_off: bool) -
     return SURVIVAL if cut_off else PMF
 
 
-@inner
+@loop
 def _list_first_stay(
     tables: Tables,
     start: int,
@@ -108,7 +108,7 @@ def _list_seen(
     return step + 1 - oldest
 
 
-@inner
+@loop
 def list_stays(
     tables: Tables,
     m: Messages,
@@ -130,7 +130,7 @@ def list_stays(
     return count
 
 
-@inner
+@loop
 def total(masses: np.ndarray, count: int) -> float:
     result = 0.0
     for k in range(count):
@@ -138,7 +138,7 @@ def total(masses: np.ndarray, count: int) -> float:
     return result
 
 
-@inner
+@loop
 def sum_listed(
     tables: Tables, m: Messages, stays: Stays, step: int, state: int, kind: int
 ) -> float:
@@ -146,7 +146,7 @@ def sum_listed(
     return total(stays.masses, _list_seen(tables, m, step, state, kind, 1.0, stays))
 
 
-@inner
+@stage
 def first_stay_mass(
     tables: Tables, m: Messages, stays: Stays, start: int, step: int, state: int, kind: int
 ) -> float:
@@ -156,7 +156,7 @@ def first_stay_mass(
     return total(stays.masses, count)
 
 
-@inner
+@loop
 def rescale(tables: Tables, m: Messages, sequence: int, step: int, mass: float) -> float:
     """Bring the mass of all states after a step to 1, and return the factor."""
     factor = over(1.0, mass)

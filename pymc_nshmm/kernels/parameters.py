@@ -39,7 +39,7 @@ def absorbing(weights: np.ndarray, state: int) -> bool:
     return total == 0
 
 
-@loop
+@kernel
 def longest_sequence(bounds: np.ndarray) -> int:
     longest = 0
     for sequence in range(bounds.size - 1):

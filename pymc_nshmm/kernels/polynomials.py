@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_nshmm.kernels.jit import inlined, inner
+from pymc_nshmm.kernels.jit import inlined, loop
 from pymc_nshmm.kernels.lanes import Lanes, broadcast, load, spread
 
 STRETCH = 256  # columns, placed evenly on (-1, 1)
@@ -15,7 +15,7 @@ NODES = np.searchsorted(PLACES, np.polynomial.chebyshev.chebpts1(TERMS) * PLACES
 _FROM_VALUES = np.linalg.inv(np.vander(PLACES[NODES], increasing=True))
 
 
-@inner
+@loop
 def interpolate(values: np.ndarray, coefficients: np.ndarray) -> None:
     """The coefficients, constant first, given a stretch's values at its NODES."""
     middle = values[NODES[TERMS // 2]]  # rounding then costs a share of the differences alone

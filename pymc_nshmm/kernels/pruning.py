@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pymc_nshmm.kernels.durations import SURVIVAL
-from pymc_nshmm.kernels.jit import inlined, inner
+from pymc_nshmm.kernels.jit import inlined, stage
 from pymc_nshmm.kernels.lanes import LANES, above, larger, largest, load, spread, store, summed
 from pymc_nshmm.kernels.messages import Messages
 from pymc_nshmm.kernels.parameters import group_at
@@ -66,7 +66,7 @@ def prune_floats(
     return summed(held)
 
 
-@inner
+@stage
 def prune_exactly(
     tables: Tables,
     m: Messages,

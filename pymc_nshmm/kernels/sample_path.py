@@ -5,7 +5,7 @@ import numpy as np
 from pymc_nshmm.kernels.draws import choose, uniform
 from pymc_nshmm.kernels.durations import PMF, SURVIVAL
 from pymc_nshmm.kernels.forward import forward
-from pymc_nshmm.kernels.jit import inlined, kernel, loop
+from pymc_nshmm.kernels.jit import inlined, kernel, loop, stage
 from pymc_nshmm.kernels.messages import (
     DONE,
     Messages,
@@ -22,7 +22,7 @@ from pymc_nshmm.kernels.tables import Tables, exit_weight
 from pymc_nshmm.kernels.wide import less, plus, times
 
 
-@loop
+@stage
 def _list_leaving(
     tables: Tables, m: Messages, start: int, step: int, state: int, following: int, stays: Stays
 ) -> int:

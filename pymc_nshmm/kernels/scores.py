@@ -2,18 +2,25 @@
 
 import numpy as np
 
-from pymc_nshmm.kernels.jit import kernel, loop
+from pymc_nshmm.kernels.jit import kernel
+from pymc_nshmm.kernels.pruning import NEGLIGIBLE
 from pymc_nshmm.kernels.wide import TRUSTED, from_log, over, plus, times, to_float, to_log
 
 
-@loop
+@kernel
+def negligible_without(log_reading: float) -> float:
+    """What stays negligible when a reading this unlikely is divided out, as a wide number."""
+    return from_log(np.log(NEGLIGIBLE / 2) + log_reading)
+
+
+@kernel
 def take_out_readings(masses: np.ndarray, emissions: np.ndarray) -> None:
     for step in range(masses.shape[0]):
         for i in range(masses.shape[1]):
             masses[step, i] = over(masses[step, i], emissions[step, i])
 
 
-@loop
+@kernel
 def normalise(masses: np.ndarray, emissions: np.ndarray, weighed: bool) -> None:
     """Turn each row of wide masses, times its emissions if `weighed`, into probabilities."""
     states = masses.shape[1]

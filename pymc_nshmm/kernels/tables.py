@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from pymc_nshmm.kernels.convolution import BLOCK, EPOCH, LONG
 from pymc_nshmm.kernels.durations import (
@@ -61,7 +62,7 @@ def _fill_envelope(pmf: np.ndarray, limit: float, envelope: np.ndarray) -> None:
         envelope[d] = over(envelope[d], top)
 
 
-@loop
+@register_jitable
 def whole_width(p: Parameters) -> int:
     """The number of columns that covers every stay the sequences could hold."""
     return min(p.cap, longest_sequence(p.bounds))

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from pymc_nshmm.kernels.draws import uniform
-from pymc_nshmm.kernels.jit import inner, loop
+from pymc_nshmm.kernels.jit import kernel, loop
 from pymc_nshmm.kernels.wide import from_float, from_log, over, plus, to_float
 
 # Float64 cannot hold smaller draws. An exact zero would make PyMC's transforms NaN.
@@ -17,13 +17,13 @@ LOG_SMALLEST = -700.0
 SMALLEST = math.exp(LOG_SMALLEST)
 
 
-@inner
+@loop
 def next_uniform(stream: np.ndarray) -> float:
     stream[1] += 1
     return uniform(stream[0], stream[1])
 
 
-@loop
+@kernel
 def next_seed(stream: np.ndarray) -> int:
     return int(next_uniform(stream) * 2**53)
 
@@ -42,7 +42,7 @@ def _gamma_variate(stream: np.ndarray, shape: float) -> float:
                 return d * v
 
 
-@inner
+@loop
 def gamma_move(stream: np.ndarray, shape: float, present: float, mirror: bool) -> float:
     """A standard Gamma variable, as a wide number, after a reversible move from `present`.
 
@@ -62,7 +62,7 @@ def gamma_move(stream: np.ndarray, shape: float, present: float, mirror: bool) -
     return from_float(present)
 
 
-@loop
+@kernel
 def move_gammas(
     stream: np.ndarray, shapes: np.ndarray, rates: np.ndarray, values: np.ndarray, mirror: bool
 ) -> None:
@@ -71,7 +71,7 @@ def move_gammas(
         values[k] = max(to_float(over(draw, from_float(rates[k]))), SMALLEST)
 
 
-@loop
+@kernel
 def move_dirichlets(
     stream: np.ndarray,
     prior: np.ndarray,
@@ -95,7 +95,7 @@ def move_dirichlets(
             values[k] = max(to_float(over(values[k], total)), SMALLEST) if prior[k] > 0 else 0.0
 
 
-@loop
+@kernel
 def gamma_density(shapes: np.ndarray, rates: np.ndarray, values: np.ndarray) -> tuple[float, float]:
     """The log density of the values' logs, and the sum of those logs."""
     density = logs = 0.0
@@ -106,7 +106,7 @@ def gamma_density(shapes: np.ndarray, rates: np.ndarray, values: np.ndarray) -> 
     return density, logs
 
 
-@loop
+@kernel
 def dirichlet_density(prior: np.ndarray, draws: np.ndarray, width: int) -> tuple[float, float]:
     """The log density of flat rows, and the sum of the logs of their entries."""
     density = logs = 0.0
@@ -124,7 +124,7 @@ def dirichlet_density(prior: np.ndarray, draws: np.ndarray, width: int) -> tuple
     return density, logs
 
 
-@loop
+@kernel
 def centred_logs(rows: np.ndarray, width: int, centred: np.ndarray) -> None:
     """PyMC's simplex transform, from flat rows to flat rows of one entry fewer."""
     for r in range(rows.size // width):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nshmm.kernels.durations import PMF, SURVIVAL
-from pymc_nshmm.kernels.jit import inlined, kernel, loop
+from pymc_nshmm.kernels.jit import inlined, kernel, stage
 from pymc_nshmm.kernels.lanes import LANES, Lanes, aligned_zeros, larger, store
 from pymc_nshmm.kernels.mixing import ROWS, lay_out_weights, put, row_at, terms
 from pymc_nshmm.kernels.parameters import group_at, longest_sequence
@@ -55,7 +55,7 @@ def _advance(tables: Tables, s: Search, step: int, state: int, reading: float, p
         s.begins[state, k] = s.begins[state, k + kept]
 
 
-@loop
+@stage
 def _search_stays(
     tables: Tables, log_emissions: np.ndarray, s: Search, start: int, stop: int, path: np.ndarray
 ) -> bool:
@@ -137,7 +137,7 @@ def _score_steps(
         before, now = now, before
 
 
-@loop
+@stage
 def _search_steps(
     tables: Tables,
     log_emissions: np.ndarray,

@@ -21,7 +21,7 @@ from pymc_nshmm.kernels.convolution import (
     sum_epoch,
 )
 from pymc_nshmm.kernels.durations import PMF, SURVIVAL
-from pymc_nshmm.kernels.jit import inlined, inner, maker
+from pymc_nshmm.kernels.jit import inlined, loop, maker, stage
 from pymc_nshmm.kernels.lanes import (
     LANES,
     Lanes,
@@ -98,7 +98,7 @@ def _restart(tables: Tables, w: Window) -> int:
     return w.older.shape[1] - whole_lanes(tables.stays.shape[3]) - 3 * BLOCK
 
 
-@inner
+@loop
 def open_window(tables: Tables, w: Window, g: int) -> None:
     w.youngest[0] = _restart(tables, w)
     for i in range(w.older.shape[0]):
@@ -111,7 +111,7 @@ def open_window(tables: Tables, w: Window, g: int) -> None:
         w.group[0], w.fits.verdicts[:] = g, UNTRIED
 
 
-@inner
+@stage
 def freeze(tables: Tables, w: Window, g: int, state: int, live: int, kinds: int) -> None:
     """Sum a state's `live` older stays for an epoch, under the first `kinds` rows of the table."""
     own, rows = w.frozen[state], w.older[state, w.youngest[0] :]
@@ -172,7 +172,7 @@ def advance(panel: Any, inside: int, entry: Lanes, emission: Lanes) -> Lanes:
     return total + entry * load(panel.head, 0)
 
 
-@inner
+@loop
 def make_room(tables: Tables, w: Window) -> None:
     """Age every older stay by a block."""
     youngest, restart = w.youngest[0], _restart(tables, w)
