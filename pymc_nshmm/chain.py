@@ -113,7 +113,7 @@ class Chain:
         lengths: ArrayLike | None = None,
         known_states: ArrayLike = NOTHING_KNOWN,
     ) -> None:
-        self.rules = rules
+        self.rules, self._rule_arguments = rules, rules.arguments()
         self.initial = floats("initial", initial).copy()
         self.weights = floats("weights", weights).copy()
         self.durations = floats("durations", durations).copy()
@@ -142,7 +142,7 @@ class Chain:
             np.zeros(steps, np.int64) if self.group is None else self.group,
             integers("lengths", lengths),
             self.known_states,
-            *self.rules.arguments(),
+            *self._rule_arguments,
         )
 
     def _read(self, log_emissions: ArrayLike, lengths: Any) -> tuple[Parameters, np.ndarray]:
@@ -162,9 +162,11 @@ class Chain:
         results = over_sequences(
             lambda first, last: forward(p, table, m, first, last, FIRST_WIDTH, negligible), p
         )
-        for status, _ in results:
+        widest = results[0][1]
+        for status, tables in results:
             raise_unless_done(status, table, self.known_states)
-        return max((tables for _, tables in results), key=lambda t: t.stays.shape[3]), m
+            widest = tables if tables.stays.size > widest.stays.size else widest
+        return widest, m
 
     def messages(
         self, log_emissions: ArrayLike, lengths: ArrayLike | None = None, predict: bool = False

@@ -35,9 +35,9 @@ def over_sequences[Result](work: Callable[[int, int], Result], p: Parameters) ->
     A worker process uses one thread: whoever started it has already shared out the cores.
     """
     sequences = p.bounds.size - 1
-    if sequences == 1 or multiprocessing.parent_process() is not None:
+    threads = min(sequences, p.group.size // STEPS_PER_THREAD, numba.config.NUMBA_NUM_THREADS)
+    if threads < 2 or multiprocessing.parent_process() is not None:
         return [work(0, sequences)]
-    threads = max(1, min(numba.config.NUMBA_NUM_THREADS, p.group.size // STEPS_PER_THREAD))
     cuts = np.unique(np.searchsorted(p.bounds, np.linspace(0, p.group.size, threads + 1)))
     own, *others = pairwise(cuts.tolist())
     futures = [_pool(os.getpid()).submit(work, *run) for run in others]

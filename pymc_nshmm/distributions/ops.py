@@ -45,9 +45,9 @@ def _lay_out(inputs: tuple[np.ndarray, ...], rules: tuple[Any, ...]) -> tuple[An
         inputs[4].copy(),
         known_states,
         rules[0].copy(),
-        np.int64(rules[1]),
-        np.bool_(rules[2]),
-        np.bool_(rules[3]),
+        rules[1],
+        rules[2],
+        rules[3],
     )
     return p, known_states
 
@@ -136,9 +136,7 @@ class PathDensity(Density):
         def path_density(*inputs: np.ndarray) -> tuple[np.ndarray, ...]:
             p, known_states = _lay_out(inputs, rules)
             path = inputs[6].astype(np.int64)
-            score, gradients = densities.path_density(
-                p, known_states, path, np.bool_(differentiate)
-            )
+            score, gradients = densities.path_density(p, known_states, path, differentiate)
             return np.array(score), gradients[0], gradients[1], gradients[2]
 
         return path_density
@@ -154,7 +152,7 @@ class MarginalDensity(Density):
             p, known_states = _lay_out(inputs, rules)
             require_room(p, FIRST_WIDTH, message_arrays(p) + 2, 3 * differentiate)
             score, gradients, occupancy = densities.marginal_density(
-                p, known_states, inputs[6].copy(), np.bool_(differentiate)
+                p, known_states, inputs[6].copy(), differentiate
             )
             return np.array(score), gradients[0], gradients[1], gradients[2], occupancy
 

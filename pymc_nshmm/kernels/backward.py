@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nshmm.kernels.convolution import (
-    BLOCK,
-    slide,
-)
+from pymc_nshmm.kernels.convolution import BLOCK, slide
 from pymc_nshmm.kernels.counts import Counts
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL
 from pymc_nshmm.kernels.jit import inlined, maker, stage
@@ -141,7 +138,7 @@ def _tally_older(
 def _open_block(tables: Tables, b: Back, g: int, passed: int, tally: bool) -> None:
     for i in range(b.live.size):
         if not tally and worth_freezing(b.window, i, b.live[i]):
-            freeze(tables, b.window, g, i, b.live[i], np.int64(1))
+            freeze(tables, b.window, g, i, b.live[i], 1)
         look_ahead(tables, b.window, g, i, PMF, b.live[i], b.sums)
         panel, lane = b.window.panels[i // LANES], np.uint64(i % LANES)
         panel.scale[lane] = 1.0
@@ -257,11 +254,8 @@ def _run_stays(
         step = high - 1 - row
         for k in range(panels):
             entry, emission = floats_at(m.entry, step, k), floats_at(m.emissions, step, k)
-            end, at, panel = (
-                floats_at(m.end, step, k),
-                (row * panels + k) * LANES,
-                b.window.panels[k],
-            )
+            end, panel = floats_at(m.end, step, k), b.window.panels[k]
+            at = (row * panels + k) * LANES
             after = (
                 _future_after(tables, b, step, row, k, panels) if step + 1 < stop else spread(0.0)
             )
@@ -277,10 +271,8 @@ def _run_stays(
                 store(b.ends, at, end)
                 store(b.starts, at, entry * load(panel.scale, 0))
                 for age in range(row + 1):
-                    mass, column = (
-                        load(panel.recent, (row - age) * LANES),
-                        (age * panels + k) * LANES,
-                    )
+                    mass = load(panel.recent, (row - age) * LANES)
+                    column = (age * panels + k) * LANES
                     store(b.near, column, load(b.near, column) + entry * mass)
 
 

@@ -76,20 +76,16 @@ def slide(
 
     `count` is a multiple of LANES.
     """
-    a = b = c = d = spread(0.0), spread(0.0), spread(0.0)
-    # Rows LANES apart share a load. Four such series at once keep the processor from waiting.
-    for phase in range(0, LANES, 4):
+    a = b = spread(0.0), spread(0.0), spread(0.0)
+    # Rows LANES apart share a load. Two such series at once fill the registers of AVX2.
+    for phase in range(0, LANES, 2):
         a, b = (a[0], a[1], load(values, at + phase)), (b[0], b[1], load(values, at + phase + 1))
-        c = c[0], c[1], load(values, at + phase + 2)
-        d = d[0], d[1], load(values, at + phase + 3)
         r = phase
         while r < count:
             a = _add_row(a, weights, first + r, values, at + r)
             b = _add_row(b, weights, first + r + 1, values, at + r + 1)
-            c = _add_row(c, weights, first + r + 2, values, at + r + 2)
-            d = _add_row(d, weights, first + r + 3, values, at + r + 3)
             r += LANES
-    return (a[0] + b[0]) + (c[0] + d[0]), (a[1] + b[1]) + (c[1] + d[1])
+    return a[0] + b[0], a[1] + b[1]
 
 
 @inlined

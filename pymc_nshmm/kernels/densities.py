@@ -73,8 +73,8 @@ def marginal_density(
         restrict(log_emissions, known_states)
     score = -np.inf
     if find_fault(p)[0] == VALID:
-        m, first, width = new_messages(p, np.bool_(False)), np.int64(0), np.int64(FIRST_WIDTH)
-        status, tables = forward(p, log_emissions, m, first, p.bounds.size - 1, width, NEGLIGIBLE)
+        m, sequences = new_messages(p, False), p.bounds.size - 1
+        status, tables = forward(p, log_emissions, m, 0, sequences, FIRST_WIDTH, NEGLIGIBLE)
         if status == DONE:
             score = m.log_likelihoods.sum()
             if differentiate:
@@ -95,10 +95,10 @@ def prior_path(p: Parameters, known_states: np.ndarray, seed: int, path: np.ndar
     if known_states.size == 0:
         simulate(build_tables(p, whole_width(p)), seed, path)
         return
-    m, first, width = new_messages(p, np.bool_(False)), np.int64(0), np.int64(FIRST_WIDTH)
+    m, sequences = new_messages(p, False), p.bounds.size - 1
     log_emissions = np.zeros(m.entry.shape)
     restrict(log_emissions, known_states)
-    status, _ = filter_and_sample(p, log_emissions, m, first, p.bounds.size - 1, width, seed, path)
+    status, _ = filter_and_sample(p, log_emissions, m, 0, sequences, FIRST_WIDTH, seed, path)
     if status != DONE:
         raise KnownStateError(status)
 

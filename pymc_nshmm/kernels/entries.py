@@ -3,12 +3,7 @@
 import numpy as np
 
 from pymc_nshmm.kernels.jit import inlined, loop, stage
-from pymc_nshmm.kernels.lanes import (
-    LANES,
-    Lanes,
-    above,
-    first_bits,
-)
+from pymc_nshmm.kernels.lanes import LANES, Lanes, above, first_bits
 from pymc_nshmm.kernels.messages import Messages, Stays, ending_mass, list_stays
 from pymc_nshmm.kernels.mixing import floats_at, mix, put
 from pymc_nshmm.kernels.parameters import group_at

@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nshmm.kernels.convolution import (
-    BLOCK,
-    EPOCH,
-)
+from pymc_nshmm.kernels.convolution import BLOCK, EPOCH
 from pymc_nshmm.kernels.durations import PMF, SURVIVAL
 from pymc_nshmm.kernels.entries import enter, enter_by_age
 from pymc_nshmm.kernels.jit import inlined, loop, maker, stage
@@ -123,8 +120,9 @@ def _open_block(
 ) -> None:
     for i in range(work.live.size):
         own = work.live[i]
+        oldest, span = own.oldest, own.span
         for step in range(low, high):
-            m.oldest[step, np.uint64(i)] = max(own.oldest, step + 1 - own.span)
+            m.oldest[np.uint64(step), np.uint64(i)] = max(oldest, step + 1 - span)
         work.bars[i] = trusted_above(own) if shared else np.inf
         kinds = 2 if m.predicted.shape[0] else 1
         if shared and worth_freezing(work.window, i, low - own.oldest):

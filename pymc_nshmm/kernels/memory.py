@@ -14,10 +14,9 @@ from llvmlite.binding import add_symbol
 from numba import types
 from numba.extending import overload, register_jitable
 
-from pymc_nshmm.kernels.convolution import BLOCK
 from pymc_nshmm.kernels.durations import table_width
 from pymc_nshmm.kernels.parameters import NO_CAP, Parameters
-from pymc_nshmm.kernels.tables import whole_width
+from pymc_nshmm.kernels.tables import padded_width, whole_width
 from pymc_nshmm.kernels.window import FIRST_WIDTH
 
 SMALL = 10**8  # bytes; to ask the system about less would cost a noticeable share of the work
@@ -25,6 +24,10 @@ SMALL = 10**8  # bytes; to ask the system about less would cost a noticeable sha
 CONTAINER_LIMITS = [
     Path("/sys/fs/cgroup", f) for f in ("memory.max", "memory/memory.limit_in_bytes")
 ]
+
+# glibc returns freed memory to the system, and pays a page fault for each 4 kB of the next pass,
+# until it has once freed a large block. It then keeps up to twice that. This touches no page.
+np.empty(32 * 10**6, np.uint8)
 
 
 def available_memory(processes: int = 1) -> float:
@@ -86,7 +89,8 @@ def message_arrays(p: Parameters) -> float:
 
 @register_jitable
 def _table_bytes(p: Parameters, width: int, rows: int) -> float:
-    return 8.0 * p.durations.shape[0] * p.durations.shape[1] * ((7 + rows) * width + 9 * BLOCK)
+    floats = (4 + rows) * width + 3 * padded_width(width)
+    return 8.0 * p.durations.shape[0] * p.durations.shape[1] * floats
 
 
 @register_jitable

@@ -156,7 +156,7 @@ def first_stay_mass(
     return total(stays.masses, count)
 
 
-@loop
+@inlined
 def rescale(tables: Tables, m: Messages, sequence: int, step: int, mass: float) -> float:
     """Bring the mass of all states after a step to 1, and return the factor."""
     factor = over(1.0, mass)

@@ -15,7 +15,7 @@ from pymc_nshmm.kernels.durations import (
     table_width,
 )
 from pymc_nshmm.kernels.jit import inlined, kernel, loop
-from pymc_nshmm.kernels.lanes import aligned_zeros, whole_lanes
+from pymc_nshmm.kernels.lanes import LANES, aligned_zeros
 from pymc_nshmm.kernels.parameters import (
     NO_CAP,
     Parameters,
@@ -68,6 +68,11 @@ def whole_width(p: Parameters) -> int:
     return min(p.cap, longest_sequence(p.bounds))
 
 
+@register_jitable
+def padded_width(width: int) -> int:
+    return (width // LANES + 1) * LANES + 3 * BLOCK + (2 * EPOCH if width > LONG else 0)
+
+
 @kernel
 def build_tables(p: Parameters, wanted: int) -> Tables:
     groups, states = p.durations.shape[0], p.initial.shape[1]
@@ -75,7 +80,7 @@ def build_tables(p: Parameters, wanted: int) -> Tables:
     width = table_width(p, whole if p.ongoing else min(wanted, whole))
     weights = p.weights.copy()
     stays = np.zeros((groups, states, 3, width))
-    room = whole_lanes(width) + 3 * BLOCK + (2 * EPOCH if width > LONG else 0)
+    room = padded_width(width)
     padded = aligned_zeros(groups * states * 3 * room).reshape(groups, states, 3, room)
     envelope = np.zeros((groups, states, width))
     reach = np.ones((groups, states), np.int64)
