@@ -24,7 +24,7 @@ def floats(name: str, values: Any) -> np.ndarray:
     """A float64 array, with NaN where `values` is masked."""
     try:
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         return _plain(np.asarray(values, np.float64))
     except (TypeError, ValueError) as error:
         raise ValueError(f"`{name}` must be a rectangular array of numbers: {error}") from None
