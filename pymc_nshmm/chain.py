@@ -225,15 +225,39 @@ class Chain:
         p, table = self._read(log_emissions, lengths)
         if given == "past":
             return score_steps(self._forward(p, table, True)[1].predicted, table)
-        # A reading is divided back out of the smoother, so it may not be exactly zero there, and
-        # what it alone made negligible must be kept. 800 nats down is zero to a float64 sum.
-        self._forward(p, table, False)
+        self._forward(p, table, False)  # raises if the data are impossible
+        return self._scores_given_others(p, table)
+
+    def _scores_given_others(self, p: Parameters, table: np.ndarray) -> np.ndarray:
+        """Divide each reading back out of the smoother, where it may therefore not be zero.
+
+        A floor stands in for zero, and is lowered until the paths that it lets in weigh nothing.
+        """
         relative = table - table.max(axis=1, keepdims=True)
-        lowest = relative[relative > -np.inf].min()
-        relative = np.maximum(relative, lowest - 800)
-        occupancy, m = self._smooth(p, relative, negligible_without(relative.min()))
+        # Further down, a log has too few digits left to be divided out.
+        lowest, depth = relative[relative > -1e5].min(), 200.0
+        if relative.min() == lowest:
+            return self._floored_scores(p, table, relative)[0]
+        exact, earlier = self._forward(p, relative, False)[1].log_likelihoods, None
+        while True:
+            floor = lowest - depth
+            scores, floored = self._floored_scores(p, table, np.maximum(relative, floor))
+            # No path weighs more than its worst reading. And paths that were worth at most a nat
+            # under the last floor are worth hundreds less under this one.
+            if floor < exact.min() - 50 or (
+                earlier is not None and np.allclose(scores, earlier, rtol=0, atol=1)
+            ):
+                return scores
+            earlier, depth = scores if (floored < exact + 1).all() else None, 4 * depth
+
+    def _floored_scores(
+        self, p: Parameters, table: np.ndarray, floored: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each step's score and each sequence's log-likelihood, if `floored` places the states."""
+        # What one reading alone made negligible must be kept.
+        occupancy, m = self._smooth(p, floored, negligible_without(floored.min()))
         take_out_readings(occupancy, m.emissions)
-        return score_steps(occupancy, table)
+        return score_steps(occupancy, table), m.log_likelihoods
 
     def viterbi(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
         """The most probable path, (T,)."""
