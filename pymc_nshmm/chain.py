@@ -21,7 +21,7 @@ from pymc_nshmm.kernels.scores import negligible_without, normalise, score_steps
 from pymc_nshmm.kernels.smoother import smooth
 from pymc_nshmm.kernels.tables import Tables, build_tables, whole_width
 from pymc_nshmm.kernels.tails import TABLE
-from pymc_nshmm.kernels.viterbi import viterbi
+from pymc_nshmm.kernels.viterbi import flat_logs, viterbi
 from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.passes import ImpossibleDataError, draw_path, over_sequences, raise_unless_done
 
@@ -225,7 +225,6 @@ class Chain:
         p, table = self._read(log_emissions, lengths)
         if given == "past":
             return score_steps(self._forward(p, table, True)[1].predicted, table)
-        self._forward(p, table, False)  # raises if the data are impossible
         return self._scores_given_others(p, table)
 
     def _scores_given_others(self, p: Parameters, table: np.ndarray) -> np.ndarray:
@@ -233,6 +232,7 @@ class Chain:
 
         A floor stands in for zero, and is lowered until the paths that it lets in weigh nothing.
         """
+        self._forward(p, table, False)  # raises if the data are impossible
         relative = table - table.max(axis=1, keepdims=True)
         # Further down, a log has too few digits left to be divided out.
         lowest, depth = relative[relative > -1e5].min(), 200.0
@@ -264,8 +264,11 @@ class Chain:
         p, table = self._read(log_emissions, lengths)
         require_room(p, len(table), 1, rows=4)
         path = np.empty(len(table), path_dtype(self.n_states))
-        if not (table.max() < np.inf and viterbi(build_tables(p, whole_width(p)), table, path)):
-            self._forward(p, table, False)  # finds the step at fault, and raises
+        tables = build_tables(p, whole_width(p))
+        if not (table.max() < np.inf and abs(viterbi(tables, table, path)) < 1e9):
+            # Raises at a step at fault, or scales away an outlier that took the scores' digits.
+            emissions = self._forward(p, table, False)[1].emissions
+            viterbi(tables, flat_logs(emissions.ravel(), True).reshape(table.shape), path)
         return path
 
     def sample_path(

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from pymc_nshmm.kernels.durations import SURVIVAL
 from pymc_nshmm.kernels.entries import enter_first
 from pymc_nshmm.kernels.forward_stays import forward_stays, new_work
 from pymc_nshmm.kernels.forward_steps import forward_steps
-from pymc_nshmm.kernels.jit import inlined, kernel, loop
+from pymc_nshmm.kernels.jit import inlined, kernel, loop, stage
 from pymc_nshmm.kernels.lanes import (
     LANES,
     above,
@@ -18,13 +19,22 @@ from pymc_nshmm.kernels.lanes import (
     store_some,
     whole_lanes,
 )
-from pymc_nshmm.kernels.messages import DONE, NOT_A_NUMBER, TOO_NARROW, Messages
+from pymc_nshmm.kernels.messages import (
+    DONE,
+    NOT_A_NUMBER,
+    TOO_NARROW,
+    Messages,
+    Stays,
+    first_stay_mass,
+    sum_listed,
+)
 from pymc_nshmm.kernels.mixing import lay_out_weights, put, row_at
 from pymc_nshmm.kernels.parameters import Parameters
 from pymc_nshmm.kernels.tables import Tables, build_tables
 from pymc_nshmm.kernels.wide import lanes_from_logs
 
 PIECE = 256  # steps that stay in the cache between two loops
+STEEP = 100.0  # nats a step; a likelihood this far below the best readings' may have lost digits
 
 
 @inlined
@@ -64,6 +74,25 @@ def _scale_emissions(log_emissions: np.ndarray, m: Messages, start: int, stop: i
     return log_scale
 
 
+@stage
+def _scale_reachable(
+    tables: Tables, log_emissions: np.ndarray, m: Messages, stays: Stays, start: int, stop: int
+) -> float:
+    """`_scale_emissions` without the states that a finished pass found out of reach.
+
+    If an outlier favours one of those, all masses share a huge log, which takes their digits.
+    """
+    for step in range(stop - 1, start - 1, -1):  # a step's mass needs the earlier emissions
+        for i in range(log_emissions.shape[1]):
+            mass, kind = m.entry[step, i], np.int64(SURVIVAL)
+            if mass == 0 and tables.ongoing:
+                mass = first_stay_mass(tables, m, stays, start, step, i, kind)
+            if mass == 0 and not tables.markov:
+                mass = sum_listed(tables, m, stays, step, i, kind)
+            m.emissions[step, i] = log_emissions[step, i] if mass != 0 else -np.inf
+    return _scale_emissions(m.emissions, m, start, stop)
+
+
 @kernel
 def forward(
     p: Parameters,
@@ -84,14 +113,21 @@ def forward(
         ending, work = aligned_zeros(2 * laid.shape[1] * LANES), new_work(tables)
         for sequence in range(first, last):
             start, stop = p.bounds[sequence], p.bounds[sequence + 1]
-            m.log_likelihoods[sequence] = _scale_emissions(log_emissions, m, start, stop)
-            enter_first(tables, m, start)
-            if np.isnan(m.log_likelihoods[sequence]):
-                status = NOT_A_NUMBER
-            elif p.markov:
-                status = forward_steps(tables, m, laid, ending, sequence)
-            else:
-                status = forward_stays(tables, m, laid, ending, work, sequence, negligible)
+            log_scale = _scale_emissions(log_emissions, m, start, stop)
+            if np.isnan(log_scale):
+                return NOT_A_NUMBER, tables
+            for again in (False, True):
+                m.log_likelihoods[sequence] = 0.0
+                enter_first(tables, m, start)
+                if p.markov:
+                    status = forward_steps(tables, m, laid, ending, sequence)
+                else:
+                    status = forward_stays(tables, m, laid, ending, work, sequence, negligible)
+                if again or status != DONE or m.log_likelihoods[sequence] > -STEEP * (stop - start):
+                    break
+                log_scale = _scale_reachable(tables, log_emissions, m, work.stays, start, stop)
+                work.logs.step[:] = -1
+            m.log_likelihoods[sequence] += log_scale
             if status != DONE:
                 break
         if status != TOO_NARROW:

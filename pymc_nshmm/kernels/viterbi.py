@@ -177,7 +177,7 @@ def _search_steps(
 
 
 @kernel
-def _logs(values: np.ndarray, wide: bool) -> np.ndarray:
+def flat_logs(values: np.ndarray, wide: bool) -> np.ndarray:
     logs = np.empty(values.size)
     for k, value in enumerate(values.flat):
         logs[k] = to_log(value) if wide else math.log(value)
@@ -185,14 +185,14 @@ def _logs(values: np.ndarray, wide: bool) -> np.ndarray:
 
 
 @kernel
-def viterbi(tables: Tables, log_emissions: np.ndarray, path: np.ndarray) -> bool:
-    """Fill `path`, or return False if there is none. The tables must cover every stay."""
+def viterbi(tables: Tables, log_emissions: np.ndarray, path: np.ndarray) -> float:
+    """Fill `path` and return its log density, -inf if there is none. Tables must be whole."""
     steps, states = log_emissions.shape
     room = tables.stays.shape[3] + 1
     s = Search(
-        _logs(tables.weights.ravel(), False).reshape(tables.weights.shape),
-        _logs(tables.stays.ravel(), True).reshape(tables.stays.shape),
-        _logs(tables.envelope.ravel(), True).reshape(tables.envelope.shape),
+        flat_logs(tables.weights.ravel(), False).reshape(tables.weights.shape),
+        flat_logs(tables.stays.ravel(), True).reshape(tables.stays.shape),
+        flat_logs(tables.envelope.ravel(), True).reshape(tables.envelope.shape),
         np.empty((states, room)),
         np.empty((states, room), np.int64),
         np.empty(states, np.int64),
@@ -203,6 +203,7 @@ def viterbi(tables: Tables, log_emissions: np.ndarray, path: np.ndarray) -> bool
     laid = lay_out_weights(s.log_weights, np.bool_(False), -np.inf)
     latest = aligned_zeros(2 * laid.shape[1] * LANES)
     entries = np.empty((longest_sequence(tables.bounds) if tables.markov else 0, states))
+    score = 0.0
     for sequence in range(tables.bounds.size - 1):
         start, stop = tables.bounds[sequence], tables.bounds[sequence + 1]
         if tables.markov:
@@ -212,5 +213,10 @@ def viterbi(tables: Tables, log_emissions: np.ndarray, path: np.ndarray) -> bool
         else:
             found = _search_stays(tables, log_emissions, s, start, stop, path)
         if not found:
-            return False
-    return True
+            return -np.inf
+        if tables.markov:
+            state = path[stop - 1]
+            score += entries[stop - 1 - start, state] + log_emissions[stop - 1, state]
+        else:
+            score += s.entry[0]
+    return score
