@@ -1,5 +1,7 @@
-"""Turn what a user passes into arrays that the kernels can trust, or say what is wrong."""
+"""Turn what a user passes into values that can be trusted, or say what is wrong."""
 
+from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -44,6 +46,22 @@ def integers(name: str, values: Any) -> np.ndarray:
     if array.ndim != 1:
         raise ValueError(f"`{name}` must be a vector, but has shape {array.shape}. Flatten it.")
     return _plain(np.asarray(array, np.int64))
+
+
+def require_count(value: Any, argument: str, least: int) -> None:
+    """Raise unless the argument is a whole number of at least `least`."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"`{argument}` must be an integer of at least {least}, not {value!r}.")
+
+
+def check_choice(argument: str, value: Any, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"`{argument}` must be one of {list(choices)}, not {value!r}.")
+
+
+def check_first_stay(first_stay: Any) -> None:
+    if first_stay is not None:
+        check_choice("first_stay", first_stay, ["fresh", "ongoing"])
 
 
 def check_shape(name: str, shape: tuple[int, ...], expected: tuple[int | str, ...]) -> None:

@@ -13,6 +13,7 @@ from pymc_nshmm.build.emissions import Likelihood, history_of
 from pymc_nshmm.build.families import DEFAULT_FAMILY, FAMILIES, Scales
 from pymc_nshmm.build.table import require_column
 from pymc_nshmm.build.timeline import Timeline
+from pymc_nshmm.checks import check_choice
 
 # A full covariance is chosen if each state has this many complete rows per channel on average.
 ROWS_PER_CHANNEL = 5
@@ -72,8 +73,7 @@ def choose_likelihoods(
     covariates: Covariates | None,
 ) -> tuple[Likelihood, ...]:
     """Group the columns into likelihoods."""
-    if covariance not in ("auto", "full", "diagonal"):
-        raise ValueError(f"covariance must be 'auto', 'full' or 'diagonal', not {covariance!r}.")
+    check_choice("covariance", covariance, ["auto", "full", "diagonal"])
     if lags and not any(FAMILIES[family].real_valued for family in families.values()):
         raise ValueError(
             "lags applies to 'normal' and 'student_t' columns, and there is none. Choose one "

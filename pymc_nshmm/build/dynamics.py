@@ -11,6 +11,7 @@ import pymc as pm
 from pymc_nshmm.build.columns import Column
 from pymc_nshmm.build.priors import Priors
 from pymc_nshmm.build.timeline import Timeline, storable
+from pymc_nshmm.checks import check_first_stay
 from pymc_nshmm.distributions import MarkovChain, SemiMarkovChain, TransitionWeights
 
 
@@ -58,8 +59,7 @@ class Dynamics:
                 f"durations must be one of {choices}, or a function that declares its parameters "
                 f"and returns a .dist(), not {self.durations!r}."
             )
-        if self.first_stay not in (None, "fresh", "ongoing"):
-            raise ValueError(f"first_stay must be 'fresh' or 'ongoing', not {self.first_stay!r}.")
+        check_first_stay(self.first_stay)
         if self.durations == "geometric" and self.max_duration is not None:
             raise ValueError(
                 "max_duration cannot cap durations='geometric', which is a plain HMM. "

@@ -1,7 +1,6 @@
 """Data in, ``pm.Model`` out."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from pymc_nshmm.build.recipe import Built, Recipe, encode, require_built
 from pymc_nshmm.build.states import allowed_moves, known_labels, name_states, state_numbers
 from pymc_nshmm.build.table import as_table, require_column
 from pymc_nshmm.build.timeline import Timeline, lay_out
+from pymc_nshmm.checks import require_count
 
 
 def build_model(
@@ -196,12 +196,6 @@ def with_data(
     values = encode([*recipe.channels, *recipe.inputs], table, timeline)
     known_steps = _known_steps(known, recipe.dynamics.states, timeline)
     return Built(recipe, timeline, values, known_steps).model()
-
-
-def require_count(value: Any, argument: str, least: int) -> None:
-    """Raise unless the argument is a whole number of at least ``least``."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{argument} must be an integer of at least {least}, not {value!r}.")
 
 
 def _known_steps(

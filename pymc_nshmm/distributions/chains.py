@@ -9,7 +9,7 @@ from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.tensor import TensorVariable
 
 from pymc_nshmm.chain import NOTHING_KNOWN, Chain, Rules
-from pymc_nshmm.checks import check_shape, integers
+from pymc_nshmm.checks import check_first_stay, check_shape, integers
 from pymc_nshmm.distributions.chain_rv import ChainInputs, ChainRV
 from pymc_nshmm.distributions.durations import as_floats, read_durations
 from pymc_nshmm.distributions.stationary import stationary_initial
@@ -177,8 +177,7 @@ class SemiMarkovChain(_Path):
     ) -> TensorVariable:
         if (weights is None) == (weights_by_age is None) or durations is None:
             raise ValueError("Give `durations`, and exactly one of `weights` and `weights_by_age`.")
-        if first_stay not in (None, "fresh", "ongoing"):
-            raise ValueError(f'`first_stay` must be "fresh" or "ongoing", not {first_stay!r}.')
+        check_first_stay(first_stay)
         if isinstance(initial, str) and first_stay == "fresh":
             raise ValueError(
                 'initial="stationary" starts inside a stay, which contradicts first_stay="fresh". '

@@ -7,7 +7,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from pymc_nshmm.build.model import require_count
+from pymc_nshmm.checks import require_count
 from pymc_nshmm.plots.canvas import (
     INK,
     TimeAxis,

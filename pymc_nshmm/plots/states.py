@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nshmm.checks import check_shape, floats
+from pymc_nshmm.checks import check_choice, check_shape, floats
 from pymc_nshmm.plots.canvas import (
     TimeAxis,
     choose_channels,
@@ -17,7 +17,7 @@ from pymc_nshmm.plots.canvas import (
     state_legend,
     steps_of,
 )
-from pymc_nshmm.posterior.fit import Fit, MaxDraws, check_choice
+from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.outcomes import readings
 from pymc_nshmm.posterior.states import PASSES, fewest_errors, mean_probabilities
 

@@ -15,9 +15,9 @@ from rich.console import Console
 from rich.progress import Progress
 
 from pymc_nshmm.build import built_from
-from pymc_nshmm.build.model import require_count
 from pymc_nshmm.build.timeline import Timeline
 from pymc_nshmm.chain import Chain
+from pymc_nshmm.checks import require_count
 from pymc_nshmm.graph.densities import parents
 from pymc_nshmm.graph.evaluate import Values, evaluate
 from pymc_nshmm.graph.reading import read_model
@@ -260,11 +260,6 @@ class Fit:
                 "belong to another model. They are ignored; drop them if you added them yourself.",
                 stacklevel=4,
             )
-
-
-def check_choice(argument: str, value: Any, choices: Sequence[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"`{argument}` must be one of {list(choices)}, not {value!r}.")
 
 
 def interval(prob: float) -> tuple[float, float]:

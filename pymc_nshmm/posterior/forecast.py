@@ -10,8 +10,8 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.build import extend, simulate_future
-from pymc_nshmm.build.model import require_count
 from pymc_nshmm.build.timeline import storable
+from pymc_nshmm.checks import require_count
 from pymc_nshmm.kernels.memory import require_memory
 from pymc_nshmm.kernels.onward import MOST_STAYS
 from pymc_nshmm.posterior.fit import Fit, MaxDraws

@@ -8,8 +8,9 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.build.timeline import storable
+from pymc_nshmm.checks import check_choice
 from pymc_nshmm.kernels.memory import require_memory
-from pymc_nshmm.posterior.fit import Fit, MaxDraws, check_choice
+from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.outcomes import whole_name
 
 

@@ -10,9 +10,10 @@ from scipy.optimize import linear_sum_assignment
 
 from pymc_nshmm.build.timeline import storable
 from pymc_nshmm.chain import Chain, path_dtype
+from pymc_nshmm.checks import check_choice
 from pymc_nshmm.graph.evaluate import compile_values
 from pymc_nshmm.kernels.memory import require_memory
-from pymc_nshmm.posterior.fit import Fit, MaxDraws, check_choice
+from pymc_nshmm.posterior.fit import Fit, MaxDraws
 
 PASSES = {"smoothed": Chain.smooth, "filtered": Chain.filter, "predicted": Chain.predict}
 

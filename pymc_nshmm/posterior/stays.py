@@ -8,8 +8,8 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from pymc_nshmm.build.model import require_count
 from pymc_nshmm.chain import Chain
+from pymc_nshmm.checks import require_count
 from pymc_nshmm.kernels.durations import PMF, RESIDUAL
 from pymc_nshmm.kernels.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval

@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nshmm.build.model import require_count
+from pymc_nshmm.checks import require_count
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
 
 

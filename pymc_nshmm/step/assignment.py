@@ -6,7 +6,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.distributions.chain_rv import ChainRV
-from pymc_nshmm.step.call import arguments_of
+from pymc_nshmm.frames import arguments_of
 from pymc_nshmm.step.plan import Plan
 
 

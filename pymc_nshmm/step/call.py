@@ -12,10 +12,6 @@ import pymc as pm
 from pymc.initial_point import convert_str_to_rv_dict
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.frames import arguments_of
-
-__all__ = ["Call", "arguments_of"]
-
 
 class Call:
     """What the chains of one call need to know of it, in whichever process they run."""

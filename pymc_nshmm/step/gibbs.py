@@ -12,13 +12,15 @@ from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence
 from pytensor.graph.basic import Variable
 
+from pymc_nshmm.checks import require_count
+from pymc_nshmm.frames import arguments_of
 from pymc_nshmm.graph.evaluate import Values
 from pymc_nshmm.graph.selection import value_parents
 from pymc_nshmm.kernels.parameters import longest_sequence
 from pymc_nshmm.kernels.window import FIRST_WIDTH
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.step.assignment import claims, take_plan
-from pymc_nshmm.step.call import Call, arguments_of
+from pymc_nshmm.step.call import Call
 from pymc_nshmm.step.conjugate import Conjugate
 from pymc_nshmm.step.glide import Glide
 from pymc_nshmm.step.missing import imputer
@@ -90,8 +92,8 @@ class SemiMarkovGibbs(BlockedStep):
             raise ValueError(
                 f"`moves` must be some of {MOVES}, and not only a swap, but is {moves!r}."
             )
-        if sweeps is not None and not (isinstance(sweeps, int | np.integer) and sweeps >= 1):
-            raise ValueError(f"`sweeps` must be a positive integer, not {sweeps!r}.")
+        if sweeps is not None:
+            require_count(sweeps, "sweeps", 1)
         self.model = pm.modelcontext(model).root
         self._wanted = [vars] if isinstance(vars, Variable | str) else vars
         self._sweeps, self._searches = sweeps, search

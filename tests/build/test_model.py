@@ -183,7 +183,7 @@ def test_other_dtypes_give_the_clean_model(held):
         (np.zeros((2, 3, 4)), {}, "several sequences as a list"),
         ([[1.0, 2.0], []], {}, r"data\[1\] is empty"),
         ([FRAME, FRAME[["a"]]], {}, r"data\[1\] has the columns"),
-        (FRAME, {"n_states": 0}, "n_states must be"),
+        (FRAME, {"n_states": 0}, "`n_states` must be"),
         (FRAME, {"sequence": "id"}, "sequence needs the column 'id'"),
         (FRAME, {"emissions": {"a": "poisson"}}, "'a' has the value.*whole numbers"),
         (FRAME, {"emissions": {"a": "gauss"}}, "unknown family"),
