@@ -16,7 +16,9 @@ from pymc_nshmm.posterior.live import LiveFilter
 from pymc_nshmm.posterior.residuals import pseudo_residuals
 from pymc_nshmm.posterior.scores import compute_log_likelihood, one_step_scores
 from pymc_nshmm.posterior.states import most_likely_path, sample_states, state_probabilities
-from pymc_nshmm.posterior.stays import check_stays, stay_distributions, stays
+from pymc_nshmm.posterior.stay_check import check_stays
+from pymc_nshmm.posterior.stay_lengths import stay_distributions
+from pymc_nshmm.posterior.stays import stays
 from pymc_nshmm.posterior.transitions import transition_probabilities
 from pymc_nshmm.step import SemiMarkovGibbs
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pymc_nshmm.plots.canvas import INK, panels, require_panels, state_colors
-from pymc_nshmm.posterior.stays import stay_distributions
+from pymc_nshmm.posterior.stay_lengths import stay_distributions
 from pymc_nshmm.posterior.transitions import transition_probabilities
 
 MOST_BARS, MOST_COLUMNS, MOST_ANNOTATED = 25, 4, 8

@@ -1,0 +1,78 @@
+"""Whether the stays in the data look like those that the model simulates."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
+from pymc_nshmm.posterior.runs import Runs, runs_of
+
+
+def check_stays(
+    idata: xr.DataTree,
+    *,
+    prob: float = 0.9,
+    max_draws: MaxDraws = None,
+    random_seed: Any = 0,
+    progressbar: bool = True,
+    model: pm.Model | None = None,
+) -> pd.DataFrame:
+    """Compare the stays in the data with stays that the fitted chain simulates.
+
+    Each draw gives one path from the posterior and one from the chain alone, over the same
+    sequences and known states. Both are cut off alike, so every stay counts.
+
+    Parameters
+    ----------
+    idata : DataTree
+    prob, random_seed
+        As in `stays`.
+    max_draws, progressbar, model
+        As in `state_probabilities`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each state's "mean", "variation" (standard deviation over mean), "shortest" and
+        "longest" stay: its "observed" and "replicated" means, the latter's "lower" and "upper"
+        bounds, and "p_value", the share of draws in which the replicate is the larger. A value
+        near 0 or 1 says that the duration family is wrong.
+
+    Examples
+    --------
+    >>> check_stays(idata, model=model).xs("variation", level="statistic")  # doctest: +SKIP
+    """
+    bounds, rng = interval(prob), np.random.default_rng(random_seed)
+    fit = Fit(idata, model, max_draws, progressbar)
+    pairs = [
+        [
+            _statistics(runs_of(path, fit), fit.n_states)
+            for path in (chain.sample_path(table, rng), chain.simulate(fit.n_steps, rng))
+        ]
+        for _, chain, table in fit.draws("Checking stays")
+    ]
+    observed, replicated = np.reshape(pairs, (fit.size, 2, -1)).transpose(1, 0, 2)
+    # A state that no path visits has no statistics.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        lower, upper = np.nanquantile(replicated, bounds, axis=0)
+        columns = {
+            "observed": np.nanmean(observed, axis=0),
+            "replicated": np.nanmean(replicated, axis=0),
+            "lower": lower,
+            "upper": upper,
+            "p_value": np.nanmean(np.sign(replicated - observed) + 1, axis=0) / 2,
+        }
+    statistics = pd.Index(["mean", "variation", "shortest", "longest"], name="statistic")
+    return pd.DataFrame(columns, pd.MultiIndex.from_product([fit.states, statistics]))
+
+
+def _statistics(runs: Runs, n_states: int) -> np.ndarray:
+    result = np.full((n_states, 4), np.nan)
+    for state in np.unique(runs.states):
+        lengths = runs.lengths[runs.states == state]
+        result[state] = lengths.mean(), lengths.std() / lengths.mean(), lengths.min(), lengths.max()
+    return result
