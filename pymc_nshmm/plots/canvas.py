@@ -79,6 +79,14 @@ def choose_channels(available: Any, channels: Any, most: int) -> list[Hashable]:
     return names
 
 
+def choose_channel(available: Any, channel: Any) -> list[Hashable]:
+    """For a picture of one channel: a list of it, which is empty if there is none to draw."""
+    names = choose_channels(available, channel, 1)
+    if channel is not None and len(names) != 1:
+        raise ValueError(f"`channel` must name one channel, not {channel}. Draw each in turn.")
+    return names
+
+
 def label_values(ax: Axes, fit: Fit, channel: Hashable) -> None:
     """Name the vertical axis after a channel, and its ticks after the channel's labels."""
     ax.set_ylabel(str(channel))

@@ -11,7 +11,7 @@ from pymc_nshmm.checks import require_count
 from pymc_nshmm.plots.canvas import (
     INK,
     TimeAxis,
-    choose_channels,
+    choose_channel,
     label_values,
     panels,
     require_panels,
@@ -77,7 +77,7 @@ def plot_forecast(
     whole, place = steps_of(fit, sequence), 0 if ids is None else fit.sequence_number(sequence)
     past = slice(max(whole.start, whole.stop - history), whole.stop)
     available = readings(fit) if options.get("observations", True) else {}
-    names = choose_channels(available, channel, 1)[:1]
+    names = choose_channel(available, channel)
     require_panels(ax, len(names) + 1)
     result = forecast(
         idata, steps, max_draws=max_draws, progressbar=progressbar, model=model, **options

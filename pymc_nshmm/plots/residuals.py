@@ -12,7 +12,7 @@ from pymc_nshmm.plots.canvas import (
     INK,
     MOST_BINS,
     TimeAxis,
-    choose_channels,
+    choose_channel,
     panels,
     require_panels,
 )
@@ -49,7 +49,7 @@ def plot_residuals(
     require_panels(ax, 3)
     residuals, label = pseudo_residuals(idata, **options), "residual"
     if "channel" in residuals.dims:
-        name = choose_channels(residuals.indexes["channel"], channel, 1)[0]
+        (name,) = choose_channel(residuals.indexes["channel"], channel)
         residuals, label = residuals.sel(channel=name), f"residual of {name}"
     infinite = np.isinf(residuals.to_numpy())
     values = np.where(infinite, np.nan, residuals)

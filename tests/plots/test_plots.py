@@ -105,3 +105,6 @@ def test_sequences_labels_and_bad_choices():
     ]:
         with pytest.raises(ValueError, match=message):
             ns.plot_states(**options | wrong)
+    for plot, more in [(ns.plot_forecast, {"steps": 3}), (ns.plot_residuals, {})]:
+        with pytest.raises(ValueError, match="`channel` must name one channel"):
+            plot(channel=["speed", "pose"], **options, **more)
