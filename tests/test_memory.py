@@ -49,6 +49,14 @@ def many_subjects():
     chain_of(path).smooth(np.zeros((len(group), 2)))
 
 
+def long_stays_of_many_subjects():
+    """The first tables fit, and the pass then finds them too narrow."""
+    lengths = np.r_[10_000, np.full(999, 5)]
+    durations, group = pm.Poisson.dist(np.full((1000, 2), 9e3)), np.arange(1000).repeat(lengths)
+    path = ns.SemiMarkovChain.dist([1, 0], FLIP, durations, lengths=lengths, group=group)
+    chain_of(path).log_likelihood(np.zeros((len(group), 2)))
+
+
 def wide_readings():
     with pm.Model() as model:
         z = ns.MarkovChain("z", [1, 0], FLIP, shape=3)
@@ -97,6 +105,7 @@ REFUSED = {
     "path": (lambda: plain("sample_path", np.zeros((10**7, 2))), "in parts"),
     "simulate": (lambda: plain("simulate", 10**11), "needs 900.0 GB.* in parts"),
     "first tables": (lambda: by_step(50_000, "filter"), "100,000 tables of 128 " + TABLES),
+    "wider tables": (long_stays_of_many_subjects, "2,000 tables of 8,192 " + TABLES),
     "viterbi": (lambda: by_step(4000, "viterbi"), "8,000 tables of 4,000 " + TABLES),
     "compiled draw": (compiled_draw, "10,000,000 stay lengths"),
     "prior predictive": (lambda: pm.sample_prior_predictive(1, written(4000, True)), TABLES),

@@ -19,6 +19,7 @@ from pymc_nshmm.kernels.lanes import (
     store_some,
     whole_lanes,
 )
+from pymc_nshmm.kernels.memory import require_room_to_widen
 from pymc_nshmm.kernels.messages import (
     DONE,
     NOT_A_NUMBER,
@@ -133,3 +134,4 @@ def forward(
         if status != TOO_NARROW:
             return status, tables
         width = 4 * tables.stays.shape[3]
+        require_room_to_widen(p, width)

@@ -15,6 +15,7 @@ from numba import types
 from numba.extending import overload, register_jitable
 
 from pymc_nshmm.kernels.durations import table_width
+from pymc_nshmm.kernels.jit import kernel
 from pymc_nshmm.kernels.parameters import NO_CAP, Parameters
 from pymc_nshmm.kernels.tables import padded_width, whole_width
 from pymc_nshmm.kernels.window import FIRST_WIDTH
@@ -113,6 +114,11 @@ def require_room(
         available = available_memory(processes) if needed > SMALL else np.inf
         if needed > available:
             raise ChainTooLargeError(steps, states, groups, width, tables, needed, available)
+
+
+@kernel
+def require_room_to_widen(p: Parameters, wanted: int) -> None:
+    require_room(p, wanted, 0.0)
 
 
 @register_jitable
