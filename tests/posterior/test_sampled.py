@@ -110,6 +110,7 @@ def test_no_tool_outlasts_sampling_or_holds_every_draw():
     sampling = process_time() - began
     print(f"sampling: {sampling:.1f} s")
     idata["posterior"] = idata.posterior.to_dataset().drop_vars("z", errors="ignore")
+    costly = []
     for name, tool in tools.items():
         tracemalloc.start()
         began = process_time()
@@ -118,4 +119,6 @@ def test_no_tool_outlasts_sampling_or_holds_every_draw():
         seconds, peak = process_time() - began, tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         print(f"{name}: {seconds:.1f} s, {peak / 1e6:.0f} MB")
-        assert seconds < sampling and peak < 2 * draws * steps * 3, name
+        if not (seconds < sampling and peak < 2 * draws * steps * 3):
+            costly.append(name)
+    assert not costly
