@@ -5,7 +5,14 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_nshmm.checks import check_parameters, check_shape, floats, integers
+from pymc_nshmm.checks import (
+    check_choice,
+    check_parameters,
+    check_shape,
+    floats,
+    integers,
+    require_count,
+)
 from pymc_nshmm.kernels.densities import path_density, prior_path
 from pymc_nshmm.kernels.forward import forward
 from pymc_nshmm.kernels.memory import (
@@ -220,8 +227,7 @@ class Chain:
         given: Literal["past", "others"] = "past",
     ) -> np.ndarray:
         """The log density of each reading, (T,), given those before it or given all others."""
-        if given not in ("past", "others"):
-            raise ValueError(f'`given` must be "past" or "others", not {given!r}.')
+        check_choice("given", given, ["past", "others"])
         p, table = self._read(log_emissions, lengths)
         if given == "past":
             return score_steps(self._forward(p, table, True)[1].predicted, table)
@@ -283,8 +289,7 @@ class Chain:
 
     def simulate(self, steps: int, rng: Any = None, lengths: ArrayLike | None = None) -> np.ndarray:
         """A path drawn from the prior, (steps,). `rng` is a numpy Generator or a seed."""
-        if not isinstance(steps, int | np.integer) or steps < 1:
-            raise ValueError(f"`steps` must be a positive integer, not {steps!r}.")
+        require_count(steps, "steps", 1)
         require_memory(9.0 * steps, "A path of that many `steps`", "Simulate it in parts.")
         p, path = self.parameters(steps, lengths), np.empty(steps, path_dtype(self.n_states))
         require_room_to_simulate(p, self.known_states)

@@ -5,19 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nshmm.kernels.counts import Counts
-from pymc_nshmm.kernels.durations import RESIDUAL
-from pymc_nshmm.kernels.jit import loop, maker, stage
+from pymc_nshmm.kernels.durations import PMF, RESIDUAL
+from pymc_nshmm.kernels.jit import inlined, loop, maker, stage
 from pymc_nshmm.kernels.messages import (
     Messages,
     Stays,
     ending_mass,
+    list_seen,
     list_stays,
     new_stays,
     table_kind,
 )
 from pymc_nshmm.kernels.parameters import group_at
-from pymc_nshmm.kernels.pruning import NEGLIGIBLE
-from pymc_nshmm.kernels.tables import Tables, weights_index
+from pymc_nshmm.kernels.tables import Tables, one_table, weights_index
 from pymc_nshmm.kernels.wide import (
     from_float,
     less,
@@ -91,6 +91,22 @@ def _hand_down(
             b.occupancy[begin, state] = plus(b.occupancy[begin, state], held)
 
 
+@inlined
+def _hand_down_floats(
+    tables: Tables, m: Messages, b: Backward, g: int, step: int, state: int, counts: Counts
+) -> None:
+    """`_hand_down` of a switch, where one table holds and floats can hold what matters."""
+    i, shares, held = np.uint64(state), b.stays.masses, 0.0
+    emission = times(m.emissions[step, i], over(b.ends[i], m.end[step, i]))
+    for k in range(list_seen(tables, m, step, state, PMF, emission, b.stays) - 1, -1, -1):
+        column, begin = np.uint64(k), np.uint64(step - k)
+        share = to_float(shares[column])
+        held += share
+        counts.stays[g, i, PMF, column] += share
+        b.starts[begin, i] += share
+        b.occupancy[begin, i] += held
+
+
 @loop
 def _leave(
     tables: Tables, m: Messages, b: Backward, step: int, last: bool, plain: bool, exits: np.ndarray
@@ -112,7 +128,8 @@ def hand_down_sequence(
 ) -> None:
     start, stop = max(tables.bounds[sequence], 0), tables.bounds[sequence + 1]
     states, by_age = b.ends.size, tables.weights.shape[1] > 1
-    plain = negligible >= NEGLIGIBLE
+    plain = negligible > 0  # as a wide number, it is within the range of floats
+    usual = plain and not (by_age or tables.ongoing) and one_table(tables, start, stop)
     g = group_at(tables.stays, tables.group, start)
     for step in range(start, stop):
         for i in range(states):
@@ -125,7 +142,11 @@ def hand_down_sequence(
                 b.occupancy[step, i] = b.ends[i]
             continue
         for i in range(states):
-            if (by_age and not last) or less(negligible, b.ends[i]):
+            if not ((by_age and not last) or less(negligible, b.ends[i])):
+                continue
+            if usual and not last:
+                _hand_down_floats(tables, m, b, g, step, i, counts)
+            else:
                 _hand_down(tables, m, b, (start, step, stop), i, plain, counts)
         for i in range(states if tables.ongoing else 0):
             b.occupancy[step, i] = plus(b.occupancy[step, i], b.first[i])

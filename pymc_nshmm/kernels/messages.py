@@ -94,18 +94,20 @@ def _list_first_stay(
 
 
 @inlined
-def _list_seen(
+def list_seen(
     tables: Tables, m: Messages, step: int, state: int, kind: int, emission: float, stays: Stays
 ) -> int:
-    oldest, run = m.oldest[step, state], emission
-    for count in range(step + 1 - oldest):
-        begin = step - count
-        mass = tables.stays[group_at(tables.stays, tables.group, begin), state, kind, count]
-        stays.masses[count] = times(times(m.entry[begin, state], mass), run)
-        stays.ages[count] = count + 1
-        if begin > oldest:
-            run = times(run, m.emissions[begin - 1, state])
-    return step + 1 - oldest
+    i, run = np.uint64(state), emission
+    live = step + 1 - m.oldest[step, i]
+    for count in range(live):
+        column, begin = np.uint64(count), np.uint64(step - count)  # unsigned, so never wrapped
+        g = np.uint64(group_at(tables.stays, tables.group, begin))
+        run = times(run, m.emissions[begin, i]) if count else run
+        stays.masses[column] = times(
+            times(m.entry[begin, i], tables.stays[g, i, kind, column]), run
+        )
+        stays.ages[column] = count + 1
+    return live
 
 
 @loop
@@ -123,7 +125,7 @@ def list_stays(
 
     `emission` stands for that step's reading. Returns their number; the youngest is first.
     """
-    count = _list_seen(tables, m, step, state, SURVIVAL if cut_off else PMF, emission, stays)
+    count = list_seen(tables, m, step, state, SURVIVAL if cut_off else PMF, emission, stays)
     if tables.ongoing:
         mass = times(m.first[step, state], emission)
         count = _list_first_stay(tables, start, step, state, mass, cut_off, stays, count)
@@ -143,7 +145,7 @@ def sum_listed(
     tables: Tables, m: Messages, stays: Stays, step: int, state: int, kind: int
 ) -> float:
     """The mass of the stays that began in view, before a step's reading."""
-    return total(stays.masses, _list_seen(tables, m, step, state, kind, 1.0, stays))
+    return total(stays.masses, list_seen(tables, m, step, state, kind, 1.0, stays))
 
 
 @stage

@@ -28,7 +28,7 @@ def smooth(
     """Fill `occupancy`, and return counts that are complete if `tally` asks for them.
 
     Ends with a posterior below `negligible` are left out. If it is below NEGLIGIBLE, the
-    probabilities are wide numbers, and the smallest keep their digits.
+    probabilities are wide numbers, and all above it keep their digits.
     """
     sequences, back = p.bounds.size - 1, new_back(tables)
     floats = np.full(sequences, negligible >= NEGLIGIBLE and p.weights.shape[1] == 1)
