@@ -1,6 +1,8 @@
 """Chooses each column's likelihood, and measures the scales of its priors."""
 
+import warnings
 from collections.abc import Hashable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,13 @@ _SUFFIXES = {
 }
 
 
+def _may_be_counts(values: pd.Series) -> bool:
+    if values.dtype.kind != "f":
+        return False
+    present = values.dropna()
+    return 0 < len(present) < len(values) and bool(((present % 1 == 0) & (present >= 0)).all())
+
+
 def choose_families(channels: pd.DataFrame, emissions: Any) -> dict[Column, str]:
     """Return how each column is read, and its family."""
     if not isinstance(emissions, Mapping):
@@ -43,6 +52,14 @@ def choose_families(channels: pd.DataFrame, emissions: Any) -> dict[Column, str]
     families = {}
     for name, values in channels.items():
         family = emissions.get(name) or DEFAULT_FAMILY[kind_of(values)]
+        if not emissions.get(name) and _may_be_counts(values):
+            warnings.warn(
+                f"Column {name!r} holds whole numbers and NaN as floats, so it is read as normal, "
+                "though it may be counts that the NaN turned into floats. Say which, with "
+                f"emissions={{{name!r}: 'normal'}} or 'negative_binomial', or the dtype 'Int64'.",
+                skip_file_prefixes=(str(Path(__file__).parents[1]),),
+                stacklevel=2,
+            )
         if family == "categorical":
             families[label_column(values, check=name not in emissions)] = family
         else:

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -307,3 +309,15 @@ def test_an_altered_model_is_not_rebuilt_without_its_changes():
         pm.Potential("order", model["a_mean"][0])
     with pytest.raises(ValueError, match="no variables added"):
         with_data(model, FRAME.a)
+
+
+def test_counts_that_nan_turned_into_floats_are_pointed_out():
+    counts = pd.Series(np.random.default_rng(0).poisson(4, 50), name="visits")
+    gappy = counts.mask(counts.index == 3)
+    with pytest.warns(UserWarning, match="'visits' holds whole numbers and NaN") as caught:
+        build_model(gappy, 2)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        for clear in (gappy.astype("Int64"), gappy + 0.5, counts.astype(float), counts.drop(3)):
+            build_model(clear, 2)
+        build_model(gappy, 2, emissions="normal")
