@@ -5,11 +5,16 @@ from time import perf_counter
 
 import numpy as np
 from pyhsmm import distributions, models
+from pyhsmm.internals.hsmm_states import HSMMStatesPython
 
 from benchmarks.timing import steady_interval
 from benchmarks.workloads import WORKLOADS, is_symbolic
 
 warnings.simplefilter("ignore")  # log(0) on the diagonal of the weights
+
+# pyhsmm 0.1.7 takes the second stay, not the last, to be the one that the end of the data cut off.
+# That biases its durations, so the two posteriors would differ.
+HSMMStatesPython.trunc_slice = property(lambda states: [-1])
 
 
 def _emission(w, row):

@@ -54,5 +54,5 @@ def check_storage(plan: Plan, call: dict[str, Any]) -> None:
     if stores_path and steps >= LONG_PATH and call["compute_convergence_checks"]:
         logger.warning(
             f"{job} will take {readable(needed)}, and PyMC's convergence check will visit each "
-            f"step, which can take as long as the sampling. {remedy}"
+            f"step, which can take longer than the sampling. {remedy}"
         )
