@@ -26,7 +26,11 @@ _RESULTS = {
 def _compile(function: Any, arguments: tuple[Any, ...]) -> Any:
     declared = _RESULTS.get(function.__annotations__["return"])
     function.dispatcher.compile(arguments if declared is None else declared(*arguments))
-    return function.dispatcher.overloads[arguments]
+    compiled = function.dispatcher.overloads[arguments]
+    # If Python called it first, numba inferred the result, and a caller could misread its bits.
+    if declared not in (None, found := types.unliteral(compiled.signature.return_type)):
+        raise TypeError(f"{function.__name__} returns {found}, but is annotated as {declared}.")
+    return compiled
 
 
 def _address(function: Any, arguments: tuple[Any, ...]) -> int:

@@ -21,6 +21,14 @@ def ones(size: int) -> np.ndarray:
 @kernel
 def caller(x: int, wanted: bool) -> float:
     return ones(3).sum() + (halve(x) if wanted else 0.0)
+
+@kernel
+def whole(x: int) -> float:
+    return x
+
+@kernel
+def twice(x: int) -> float:
+    return 2 * whole(x)
 """
 
 
@@ -66,3 +74,14 @@ show(-1)
 show(5)
 """
     assert run(script) == ["KeyboardInterrupt", "ValueError", "5.5"]
+
+
+def test_a_result_of_another_type_is_not_misread(run):
+    script = """
+whole(3)
+try:
+    twice(3)
+except TypeError as error:
+    print(error)
+"""
+    assert " ".join(run(script)) == "whole returns int64, but is annotated as float64."
