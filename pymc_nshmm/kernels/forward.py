@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from pymc_nshmm.kernels.durations import SURVIVAL
 from pymc_nshmm.kernels.entries import enter_first
 from pymc_nshmm.kernels.forward_stays import forward_stays, new_work
 from pymc_nshmm.kernels.forward_steps import forward_steps
@@ -20,15 +19,7 @@ from pymc_nshmm.kernels.lanes import (
     whole_lanes,
 )
 from pymc_nshmm.kernels.memory import require_room_to_widen
-from pymc_nshmm.kernels.messages import (
-    DONE,
-    NOT_A_NUMBER,
-    TOO_NARROW,
-    Messages,
-    Stays,
-    first_stay_mass,
-    sum_listed,
-)
+from pymc_nshmm.kernels.messages import DONE, NOT_A_NUMBER, TOO_NARROW, Messages, Stays, in_reach
 from pymc_nshmm.kernels.mixing import lay_out_weights, put, row_at
 from pymc_nshmm.kernels.parameters import Parameters
 from pymc_nshmm.kernels.tables import Tables, build_tables
@@ -85,12 +76,8 @@ def _scale_reachable(
     """
     for step in range(stop - 1, start - 1, -1):  # a step's mass needs the earlier emissions
         for i in range(log_emissions.shape[1]):
-            mass, kind = m.entry[step, i], np.int64(SURVIVAL)
-            if mass == 0 and tables.ongoing:
-                mass = first_stay_mass(tables, m, stays, start, step, i, kind)
-            if mass == 0 and not tables.markov:
-                mass = sum_listed(tables, m, stays, step, i, kind)
-            m.emissions[step, i] = log_emissions[step, i] if mass != 0 else -np.inf
+            reached = in_reach(tables, m, stays, start, step, i)
+            m.emissions[step, i] = log_emissions[step, i] if reached else -np.inf
     return _scale_emissions(m.emissions, m, start, stop)
 
 

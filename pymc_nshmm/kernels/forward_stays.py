@@ -28,6 +28,7 @@ from pymc_nshmm.kernels.messages import (
     Messages,
     Stays,
     first_stay_mass,
+    in_reach,
     new_stays,
     rescale,
     sum_listed,
@@ -234,11 +235,7 @@ def _first_impossible(tables: Tables, m: Messages, work: Work, start: int, step:
     """The first step, from `step` on, after which no state has any mass."""
     while True:
         for i in range(work.live.size):
-            mass = sum_listed(tables, m, work.stays, step, i, np.int64(SURVIVAL))
-            if tables.ongoing:
-                first = first_stay_mass(tables, m, work.stays, start, step, i, np.int64(SURVIVAL))
-                mass = plus(mass, first)
-            if mass != 0 and m.emissions[step, i] != 0:
+            if m.emissions[step, i] != 0 and in_reach(tables, m, work.stays, start, step, i):
                 break
         else:
             return step

@@ -158,6 +158,17 @@ def first_stay_mass(
     return total(stays.masses, count)
 
 
+@loop
+def in_reach(tables: Tables, m: Messages, stays: Stays, start: int, step: int, state: int) -> bool:
+    """Whether a state has any mass at a step, before its reading."""
+    mass, kind = m.entry[step, state], np.int64(SURVIVAL)
+    if mass == 0 and tables.ongoing:
+        mass = first_stay_mass(tables, m, stays, start, step, state, kind)
+    if mass == 0 and not tables.markov:
+        mass = sum_listed(tables, m, stays, step, state, kind)
+    return mass != 0
+
+
 @inlined
 def rescale(tables: Tables, m: Messages, sequence: int, step: int, mass: float) -> float:
     """Bring the mass of all states after a step to 1, and return the factor."""
