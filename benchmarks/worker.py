@@ -6,13 +6,10 @@ import os
 import sys
 from pathlib import Path
 
-import numpy as np
-
 if __name__ == "__main__":
     side, function, arguments, cores, output = sys.argv[1:]
     if hasattr(os, "sched_setaffinity"):  # XLA has no dependable switch for its threads
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-int(cores) :])
-    np.empty(32 * 10**6, np.uint8)  # importing pymc_nshmm warms malloc so; peers get the same
     module = importlib.import_module("benchmarks.sides." + side)
     result = getattr(module, function)(*json.loads(arguments))
     Path(output).write_text(json.dumps(result, default=lambda array: array.tolist()))

@@ -9,8 +9,8 @@ import pymc as pm
 import pymc_nshmm as ns
 from calibration.study import DESCRIBED, describe
 from pymc_nshmm.builder.recipe import require_built
-from pymc_nshmm.graph.evaluate import Values
-from pymc_nshmm.graph.reading import read_model
+from pymc_nshmm.spec.evaluate import Values
+from pymc_nshmm.spec.model_spec import read_model
 
 CHANNELS, IMPUTED = ["a", "b"], "y_partial_unobserved"
 
@@ -99,7 +99,7 @@ class BuiltStudy:
 
     def observe(self, truth: Values) -> None:
         self.model = ns.with_data(self.prior, self._frame(truth["readings"]))
-        self.reading = read_model(self.model)
+        self.spec = read_model(self.model)
 
     def _parameters(self, values: Values) -> dict[str, float]:
         first, last = values["z"][[0, -1]]
@@ -121,5 +121,5 @@ class BuiltStudy:
     def quantities(self, values: Values) -> np.ndarray:
         """(1, len(names)), on the data last observed."""
         return np.column_stack(
-            [*self._parameters(values).values(), *describe(self.reading, values, 1)]
+            [*self._parameters(values).values(), *describe(self.spec, values, 1)]
         )

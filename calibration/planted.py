@@ -29,7 +29,7 @@ GLIDES = "test_glide.py::test_glides_alone_match_quadrature"
 FAULTS = [
     Fault(
         "The paper's segment update: a stay may merge with its neighbour",
-        "kernels/local_moves.py",
+        "kernels/fast/local_moves.py",
         """            if low > start:
                 masses[path[low - 1]] = 0.0
             if high < stop:
@@ -40,35 +40,35 @@ FAULTS = [
     ),
     Fault(
         "The paper's Gamma draw of a duration rate, never rejected",
-        "kernels/duration_moves.py",
+        "kernels/conjugate/duration_moves.py",
         "moves = math.log(u) < gain + back",
         "moves = True",
         f"{DURATION}[single_stay]",
     ),
     Fault(
         "A duration rate is accepted unseen, as if no stay were truncated",
-        "kernels/duration_moves.py",
+        "kernels/conjugate/duration_moves.py",
         "return chernoff + (math.exp(-rate) if least_shift == 0 else 0.0)",
         "return chernoff",
         f"{DURATION}[complete_near_one]",
     ),
     Fault(
         "A duration rate is accepted unseen, as if there were no cap",
-        "kernels/duration_moves.py",
+        "kernels/conjugate/duration_moves.py",
         "return chernoff + (",
         "return 0 * chernoff + (",
         f"{ONE_UPDATE}[complete_shifted_and_capped-True]",
     ),
     Fault(
         "The last stay is counted as complete",
-        "kernels/counts.py",
+        "kernels/fast/counts.py",
         "kind = RESIDUAL if unseen_start else SURVIVAL",
         "kind = SURVIVAL if unseen_start else PMF",
         f"{DURATION}[single_stay]",
     ),
     Fault(
         "Survival is off by one age: P(stay > d) for P(stay >= d)",
-        "kernels/durations.py",
+        "kernels/fast/durations.py",
         """        survival = plus(survival, masses[d])
         table[SURVIVAL, d] = survival
 """,
@@ -79,42 +79,42 @@ FAULTS = [
     ),
     Fault(
         "Backward sampling reads the exit weights of one age too many",
-        "kernels/sample_path.py",
+        "kernels/fast/sample_path.py",
         "stays.ages[k], state, following)",
         "stays.ages[k] + 1, state, following)",
         f"{MOVE}[by_age-path]",
     ),
     Fault(
         "Truncated durations are not renormalised",
-        "kernels/durations.py",
+        "kernels/fast/durations.py",
         "normaliser = over(1.0, survival)",
         "normaliser = 1.0",
         f"{DURATION}[rate_near_the_cap]",
     ),
     Fault(
         "An ongoing first stay is not divided by the mean stay",
-        "kernels/counts.py",
+        "kernels/fast/counts.py",
         "stays[g, state, RESIDUAL, 0] -= 1",
         "pass",
         f"{DURATION}[ongoing]",
     ),
     Fault(
         "The slice step lacks the Jacobian of the logarithm",
-        "kernels/duration_moves.py",
+        "kernels/conjugate/duration_moves.py",
         "density = entry.shape * log_value",
         "density = (entry.shape - 1) * log_value",
         f"{DURATION}[gamma_rate]",
     ),
     Fault(
         "A table of durations ignores the stays that are cut off",
-        "kernels/duration_moves.py",
+        "kernels/conjugate/duration_moves.py",
         "range(int(stays[g, i, SURVIVAL, d]))",
         "range(0)",
         f"{CHAIN}[table]",
     ),
     Fault(
         "The site update forgets the stay that follows",
-        "kernels/local_moves.py",
+        "kernels/fast/local_moves.py",
         "if after >= 0:",
         "if False:",
         f"{MOVE}[plain-site]",
@@ -149,14 +149,14 @@ FAULTS = [
     ),
     Fault(
         "A missing channel is filled with its mean when a covariance is drawn",
-        "graph/gaussian.py",
+        "spec/emissions/gaussian.py",
         "np.where(absent, means + errors,",
         "np.where(absent, means,",
         "test_conjugate.py::test_matrices[missing_channels]",
     ),
     Fault(
         "Regression noise uses the transposed Cholesky factor",
-        "kernels/gaussian.py",
+        "kernels/conjugate/gaussian.py",
         """        for a in range(width):
             x[a] = (x[a] - _dot(root[a * width :], x, a)) / root[a * width + a]
         _add_multiple(x, 1.0, noise[low:], width)
@@ -170,14 +170,14 @@ FAULTS = [
     ),
     Fault(
         "The reflection of a Gamma variable is never rejected",
-        "kernels/variates.py",
+        "kernels/conjugate/variates.py",
         "if u < 1 + least or",
         "if True or",
         "test_overrelaxation.py::test_gammas[1.0-True]",
     ),
     Fault(
         "A Dirichlet row is overrelaxed at its mean scale, not a random one",
-        "kernels/variates.py",
+        "kernels/conjugate/variates.py",
         "scale = _gamma_variate(stream, shape) if",
         "scale = shape if",
         "test_overrelaxation.py::test_dirichlets[0-True]",
@@ -235,7 +235,7 @@ FAULTS = [
         "A rejected glide keeps the proposal's path",
         "step/glide.py",
         "sampler.load(before)",
-        "sampler.load(before | {sampler.reading.path.name: sampler.path})",
+        "sampler.load(before | {sampler.spec.path.name: sampler.path})",
         GLIDES,
     ),
 ]

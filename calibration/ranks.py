@@ -6,7 +6,7 @@ from scipy.stats import chi2
 
 from calibration.built import BuiltStudy
 from calibration.study import Study
-from pymc_nshmm.graph.evaluate import Values
+from pymc_nshmm.spec.evaluate import Values
 
 KEPT = 19
 

@@ -4,8 +4,8 @@ import numpy as np
 import pymc as pm
 
 from calibration.models import Design
-from pymc_nshmm.graph.evaluate import Values, compile_values
-from pymc_nshmm.graph.reading import Reading, read_model
+from pymc_nshmm.spec.evaluate import Values, compile_values
+from pymc_nshmm.spec.model_spec import ModelSpec, read_model
 
 REVEALED = slice(4, None, 9)  # the steps at which a model with `known_states` is told the truth
 PATH_NAMES = ["stays", "longest stay", "first stay", "last stay", "commonest state's share"]
@@ -18,10 +18,10 @@ def _describe_path(path: np.ndarray) -> list[float]:
     return [len(runs), runs.max(), runs[0], runs[-1], np.bincount(path).max() / len(path)]
 
 
-def describe(reading: Reading, values: Values, copies: int) -> list[np.ndarray]:
+def describe(spec: ModelSpec, values: Values, copies: int) -> list[np.ndarray]:
     """The columns of `DESCRIBED`, with a row for each copy."""
-    table, path = reading.log_emissions(values), values["z"]
-    by_step = [reading.chain(values).step_log_likelihoods(table), table[np.arange(len(path)), path]]
+    table, path = spec.log_emissions(values), values["z"]
+    by_step = [spec.chain(values).step_log_likelihoods(table), table[np.arange(len(path)), path]]
     return [
         *(scores.reshape(copies, -1).sum(axis=1) for scores in by_step),
         np.array([_describe_path(part) for part in path.reshape(copies, -1)]),
@@ -36,7 +36,7 @@ class Study:
     def __init__(self, design: Design) -> None:
         with pm.Model() as self.model:
             parameters = design.write(design.copies)
-        self.copies, self.reading = design.copies, read_model(self.model)
+        self.copies, self.spec = design.copies, read_model(self.model)
         self.names = [*parameters, *DESCRIBED]
         self._parameters = compile_values(list(parameters.values()), self.model.free_RVs, jit=False)
 
@@ -58,5 +58,5 @@ class Study:
 
     def quantities(self, values: Values) -> np.ndarray:
         """(copies, len(names)), on the data last observed."""
-        described = describe(self.reading, values, self.copies)
+        described = describe(self.spec, values, self.copies)
         return np.column_stack([*self._parameters(values), *described])

@@ -4,8 +4,6 @@ from pymc_nshmm.builder import build_model, with_data
 from pymc_nshmm.calls import watch_pymc
 from pymc_nshmm.chain import Chain
 from pymc_nshmm.distributions import InverseWishart, MarkovChain, SemiMarkovChain, TransitionWeights
-from pymc_nshmm.graph.marginalize import marginalize
-from pymc_nshmm.graph.model import Model
 from pymc_nshmm.many import sample_many
 from pymc_nshmm.plots.canvas import state_colors
 from pymc_nshmm.plots.dynamics import plot_durations, plot_transitions
@@ -23,6 +21,8 @@ from pymc_nshmm.posterior.stay_check import check_stays
 from pymc_nshmm.posterior.stay_lengths import stay_distributions
 from pymc_nshmm.posterior.stays import stays
 from pymc_nshmm.posterior.transitions import transition_probabilities
+from pymc_nshmm.spec.marginalize import marginalize
+from pymc_nshmm.spec.model import Model
 from pymc_nshmm.step import SemiMarkovGibbs
 
 __all__ = [

@@ -13,29 +13,34 @@ from pymc_nshmm.checks import (
     integers,
     require_count,
 )
-from pymc_nshmm.kernels.densities import path_density, prior_path
-from pymc_nshmm.kernels.forward import forward
-from pymc_nshmm.kernels.memory import (
+from pymc_nshmm.inference import ImpossibleDataError, draw_path, over_sequences, raise_unless_done
+from pymc_nshmm.kernels.fast.densities import path_density, prior_path
+from pymc_nshmm.kernels.fast.forward import forward
+from pymc_nshmm.kernels.fast.memory import (
     message_arrays,
-    require_memory,
     require_room,
     require_room_to_simulate,
 )
-from pymc_nshmm.kernels.messages import Messages, new_messages
-from pymc_nshmm.kernels.parameters import NO_CAP, Parameters, lay_out, restrict
-from pymc_nshmm.kernels.pruning import NEGLIGIBLE
-from pymc_nshmm.kernels.scores import negligible_without, normalise, score_steps, take_out_readings
-from pymc_nshmm.kernels.smoother import smooth
-from pymc_nshmm.kernels.tables import Tables, build_tables, whole_width
-from pymc_nshmm.kernels.tails import TABLE
-from pymc_nshmm.kernels.viterbi import flat_logs, viterbi
-from pymc_nshmm.kernels.window import FIRST_WIDTH
-from pymc_nshmm.passes import ImpossibleDataError, draw_path, over_sequences, raise_unless_done
+from pymc_nshmm.kernels.fast.messages import Messages, new_messages
+from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters, lay_out, restrict
+from pymc_nshmm.kernels.fast.pruning import NEGLIGIBLE
+from pymc_nshmm.kernels.fast.scores import (
+    negligible_without,
+    normalise,
+    score_steps,
+    take_out_readings,
+)
+from pymc_nshmm.kernels.fast.smoother import smooth
+from pymc_nshmm.kernels.fast.tables import Tables, build_tables, whole_width
+from pymc_nshmm.kernels.fast.tails import TABLE
+from pymc_nshmm.kernels.fast.viterbi import flat_logs, viterbi
+from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
+from pymc_nshmm.memory import require_memory
 
 NOTHING_KNOWN = np.empty(0, np.int64)
 
 
-class Rules(NamedTuple):
+class ChainStructure(NamedTuple):
     """The part of a chain that no draw changes."""
 
     families: tuple[tuple[int, int], ...]  # each state's duration family, and its shift
@@ -82,21 +87,24 @@ class Chain:
         initial, weights = self._square("weights", initial, weights)
         table = floats("durations", durations)
         check_shape("durations", table.shape, (len(initial), "D"))
-        rules = Rules(((TABLE, 0),) * len(initial), cap=table.shape[1])
-        self._set(rules, initial[None], weights[None, None], table[None])
+        structure = ChainStructure(((TABLE, 0),) * len(initial), cap=table.shape[1])
+        self._set(structure, initial[None], weights[None, None], table[None])
 
     @classmethod
     def markov(cls, initial: ArrayLike, transitions: ArrayLike) -> Self:
         """A plain HMM, from its (N, N) transition matrix."""
         initial, transitions = cls._square("transitions", initial, transitions)
-        rules, table = Rules.of_markov_chain(len(initial)), np.ones((1, len(initial), 1))
-        return cls.from_parameters(rules, initial[None], transitions[None, None], table)
+        structure, table = (
+            ChainStructure.of_markov_chain(len(initial)),
+            np.ones((1, len(initial), 1)),
+        )
+        return cls.from_parameters(structure, initial[None], transitions[None, None], table)
 
     @classmethod
-    def from_parameters(cls, rules: Rules, *inputs: Any) -> Self:
+    def from_parameters(cls, structure: ChainStructure, *inputs: Any) -> Self:
         """A chain from the values of a path variable's inputs, in the order of `ChainInputs`."""
         chain = cls.__new__(cls)
-        chain._set(rules, *inputs)
+        chain._set(structure, *inputs)
         return chain
 
     @staticmethod
@@ -108,7 +116,7 @@ class Chain:
 
     def _set(
         self,
-        rules: Rules,
+        structure: ChainStructure,
         initial: ArrayLike,
         weights: ArrayLike,
         durations: ArrayLike,
@@ -116,7 +124,7 @@ class Chain:
         lengths: ArrayLike | None = None,
         known_states: ArrayLike = NOTHING_KNOWN,
     ) -> None:
-        self.rules, self._rule_arguments = rules, rules.arguments()
+        self.structure, self._rule_arguments = structure, structure.arguments()
         self.initial = floats("initial", initial).copy()
         self.weights = floats("weights", weights).copy()
         self.durations = floats("durations", durations).copy()
@@ -127,7 +135,7 @@ class Chain:
 
     @property
     def n_states(self) -> int:
-        return len(self.rules.families)
+        return len(self.structure.families)
 
     def parameters(self, steps: int, lengths: ArrayLike | None = None) -> Parameters:
         """What the kernels take, for this many steps."""

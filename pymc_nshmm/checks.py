@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_nshmm.kernels.parameters import (
+from pymc_nshmm.kernels.fast.parameters import (
     BAD_DIAGONAL,
     BAD_INITIAL,
     BAD_WEIGHTS,
@@ -14,7 +14,7 @@ from pymc_nshmm.kernels.parameters import (
     Parameters,
     find_fault,
 )
-from pymc_nshmm.kernels.tails import TABLE
+from pymc_nshmm.kernels.fast.tails import TABLE
 
 
 def _plain(array: np.ndarray) -> np.ndarray:

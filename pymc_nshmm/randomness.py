@@ -7,7 +7,7 @@ import numpy as np
 
 class Randomness(NamedTuple):
     rng: np.random.Generator
-    stream: np.ndarray  # see `kernels.variates`
+    stream: np.ndarray  # see `kernels.conjugate.variates`
 
     @classmethod
     def of(cls, rng: np.random.Generator) -> Self:

@@ -82,7 +82,9 @@ def make_case(mix, seed=0):
 
 def chain_of(path):
     """The `Chain` behind a path variable with fixed parameters."""
-    return ns.Chain.from_parameters(path.owner.op.rules, *map(typical_value, chain_inputs(path)))
+    return ns.Chain.from_parameters(
+        path.owner.op.structure, *map(typical_value, chain_inputs(path))
+    )
 
 
 def readings(seed=0):

@@ -12,8 +12,17 @@ from docs.make_api import GROUPS, reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = ["kernels", "frames", "hooks", "randomness", "checks", "passes", "chain", "distributions"]
-LAYERS += ["graph", "step", "builder", "posterior", "plots", "many", "calls"]
+LAYERS = [
+    "upstream",
+    "memory",
+    "kernels",
+    "randomness",
+    "checks",
+    "inference",
+    "chain",
+    "distributions",
+]
+LAYERS += ["spec", "step", "builder", "posterior", "plots", "many", "calls"]
 
 
 def examples(page):

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info
 import pymc_nshmm as ns
 from pymc_nshmm.builder import build_model
 from pymc_nshmm.many import sample_many
-from pymc_nshmm.many.linker import reusing_mode
+from pymc_nshmm.upstream.linker import reusing_mode
 
 OPTIONS = dict(
     draws=200,

@@ -16,7 +16,7 @@ import pytensor
 import pytest
 
 import pymc_nshmm as ns
-from pymc_nshmm.kernels import memory
+from pymc_nshmm import memory
 from tests.cases import chain_of
 from tests.posterior.tiny import trace
 
@@ -184,7 +184,7 @@ def test_a_container_and_parallel_chains_lower_the_limit(monkeypatch, tmp_path):
 
 
 def test_small_calls_ask_the_system_nothing(monkeypatch):
-    monkeypatch.setattr(memory, "available_memory", None)
+    monkeypatch.setattr(memory, "psutil", None)
     assert plain("smooth", np.zeros((10**5, 2))).shape == (10**5, 2)
 
 

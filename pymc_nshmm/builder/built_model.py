@@ -4,8 +4,8 @@ from pytensor.graph.basic import Variable
 
 from pymc_nshmm.builder.description import describe
 from pymc_nshmm.builder.feedback import fed_back
-from pymc_nshmm.graph.evaluate import substitute
-from pymc_nshmm.graph.model import Model
+from pymc_nshmm.spec.evaluate import substitute
+from pymc_nshmm.spec.model import Model
 
 
 class BuiltModel(Model):

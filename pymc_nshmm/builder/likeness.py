@@ -12,9 +12,9 @@ from scipy.special import rel_entr
 
 from pymc_nshmm.builder.recipe import Recipe
 from pymc_nshmm.distributions.chain_rv import chain_inputs
-from pymc_nshmm.graph.evaluate import Values, compile_values, evaluate
-from pymc_nshmm.graph.reading import read_model
-from pymc_nshmm.graph.symmetry import Symmetry
+from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate
+from pymc_nshmm.spec.model_spec import read_model
+from pymc_nshmm.spec.symmetry import Symmetry
 
 # The Kullback-Leibler divergence, in nats, that tells states apart. Two normal priors reach it
 # when their means are one sd apart.
@@ -27,7 +27,7 @@ class _GivenParameters(Symmetry):
 
     @cached_property
     def _pieces(self) -> Callable[[Values], list[np.ndarray]]:
-        exact = Symmetry(self.reading)._pieces
+        exact = Symmetry(self.spec)._pieces
 
         def pieces(values: Values) -> list[np.ndarray]:
             initial, *others, prior = exact(values)
@@ -37,8 +37,8 @@ class _GivenParameters(Symmetry):
 
     def treats_alike(self, variable: Variable) -> bool:
         """Whether no renumbering changes its density: one swap and one rotation generate all."""
-        states, values = list(range(self.reading.n_states)), self._point[0]
-        density = [self.reading.log_density([variable])]
+        states, values = list(range(self.spec.n_states)), self._point[0]
+        density = [self.spec.log_density([variable])]
         orders = states, states[1::-1] + states[2:], states[1:] + states[:1]
         own, *others = (evaluate(density, self.permute(values, order))[0] for order in orders)
         return bool(np.allclose(others, own, rtol=1e-10))
@@ -48,18 +48,18 @@ class Likeness:
     """Tells whether a renumbering leaves a built model nearly as it is."""
 
     def __init__(self, model: pm.Model, recipe: Recipe) -> None:
-        self.reading = read_model(model)
-        self.symmetry = _GivenParameters(self.reading)
+        self.spec = read_model(model)
+        self.symmetry = _GivenParameters(self.spec)
         self.given = [model[name] for name in recipe.priors if name != "initial"]
         if callable(recipe.dynamics.durations):
-            self.given.append(chain_inputs(self.reading.path).durations)
+            self.given.append(chain_inputs(self.spec.path).durations)
 
     def is_close(self, order: Sequence[int]) -> bool:
         """Whether nothing fixed tells the states apart, and the priors hardly do."""
         if not self.symmetry.holds(order):
             return False
         if self._draws is None:
-            return Symmetry(self.reading).holds(order)
+            return Symmetry(self.spec).holds(order)
         # The data see `initial` only through a first state, so its mean is all that counts.
         wanted = LEAST_DIVERGENCE - rel_entr(self._initial, self._initial[list(order)]).sum()
         ratios = []
@@ -78,24 +78,24 @@ class Likeness:
     @cached_property
     def variables(self) -> list[Variable]:
         """The user's variables whose priors differ between states, and their parents."""
-        candidates = set(ancestors(self.given)).intersection(self.reading.independent)
+        candidates = set(ancestors(self.given)).intersection(self.spec.independent)
         involved = set(ancestors([v for v in candidates if not self.symmetry.treats_alike(v)]))
-        return [v for v in self.reading.independent if v in involved]
+        return [v for v in self.spec.independent if v in involved]
 
     @cached_property
     def _initial(self) -> np.ndarray:
-        values = self.reading.example_values()
-        initial = evaluate(self.reading.chain_inputs[:1], values)[0].sum(axis=0)
+        values = self.spec.example_values()
+        initial = evaluate(self.spec.chain_inputs[:1], values)[0].sum(axis=0)
         return initial / initial.sum()
 
     @cached_property
     def _density(self) -> Callable[[Values], list[np.ndarray]]:
-        return compile_values([self.reading.log_density(self.variables)], self.variables, jit=False)
+        return compile_values([self.spec.log_density(self.variables)], self.variables, jit=False)
 
     @cached_property
     def _draws(self) -> list[Values] | None:
         """Draws of the user's priors, or None if they cannot be drawn."""
-        if self.reading.model.potentials:
+        if self.spec.model.potentials:
             return None
         if not self.variables:
             return [{}]

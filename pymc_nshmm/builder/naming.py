@@ -10,7 +10,7 @@ import pymc as pm
 from pymc_nshmm.builder.columns import Column
 from pymc_nshmm.builder.likeness import Likeness
 from pymc_nshmm.builder.recipe import Built
-from pymc_nshmm.graph.symmetry import swap_order
+from pymc_nshmm.spec.symmetry import swap_order
 
 # Every swap is tried, and this many other renumberings: all of them for up to four states.
 MOST_ORDERS = 24

@@ -15,7 +15,7 @@ from pymc_nshmm.builder.emissions import Likelihood
 from pymc_nshmm.builder.recipe import Built, require_built
 from pymc_nshmm.builder.table import require_column
 from pymc_nshmm.checks import require_count
-from pymc_nshmm.graph.evaluate import compile_values
+from pymc_nshmm.spec.evaluate import compile_values
 
 
 def extend(model: pm.Model, steps: int, future: pd.DataFrame | None = None) -> pm.Model:

@@ -16,10 +16,10 @@ from pymc.stats.convergence import run_convergence_checks
 
 from pymc_nshmm.calls import finish, refusals
 from pymc_nshmm.calls.arguments import model_and_path
-from pymc_nshmm.graph.data_key import posterior_group
-from pymc_nshmm.graph.reading import joint_model
-from pymc_nshmm.hooks import Arguments, after, before, during
 from pymc_nshmm.posterior.meaning import VERSION
+from pymc_nshmm.spec.data_key import posterior_group
+from pymc_nshmm.spec.model_spec import joint_model
+from pymc_nshmm.upstream.hooks import Arguments, after, before, during
 
 ARVIZ_PANELS, PANELS = 40, 400
 

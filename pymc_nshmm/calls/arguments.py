@@ -3,8 +3,8 @@
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.graph.reading import hidden_path, joint_model
-from pymc_nshmm.hooks import Arguments
+from pymc_nshmm.spec.model_spec import hidden_path, joint_model
+from pymc_nshmm.upstream.hooks import Arguments
 
 
 def model_and_path(call: Arguments) -> tuple[pm.Model, Variable] | None:

@@ -12,9 +12,6 @@ from pymc.initial_point import convert_str_to_rv_dict
 
 from pymc_nshmm.builder.meaning import record_of
 from pymc_nshmm.calls.arguments import model_and_path
-from pymc_nshmm.graph.reading import Reading, joint_model
-from pymc_nshmm.graph.symmetry import Symmetry, swap_order
-from pymc_nshmm.hooks import Arguments
 from pymc_nshmm.posterior.angles import unwrapped
 from pymc_nshmm.posterior.diagnosis import (
     FEWEST_TO_BATCH,
@@ -26,6 +23,9 @@ from pymc_nshmm.posterior.diagnosis import (
 from pymc_nshmm.posterior.fit import Fit, state_names
 from pymc_nshmm.posterior.meaning import DISORDERED, attributes
 from pymc_nshmm.posterior.renumbering import renumber_chains
+from pymc_nshmm.spec.model_spec import ModelSpec, joint_model
+from pymc_nshmm.spec.symmetry import Symmetry, swap_order
+from pymc_nshmm.upstream.hooks import Arguments
 
 logger = logging.getLogger("pymc.nshmm")
 
@@ -35,7 +35,7 @@ def finish_trace(call: Arguments, idata: Any) -> None:
     if not found or not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         return
     try:
-        notes = _finish(call, idata, found[0], Reading(joint_model(found[0]), found[1]))
+        notes = _finish(call, idata, found[0], ModelSpec(joint_model(found[0]), found[1]))
     except (Exception, KeyboardInterrupt) as error:  # raising here would cost the user the draws
         warn_of([f"pymc_nshmm could not finish checking and labelling the trace: {error!r}"])
         return
@@ -43,22 +43,22 @@ def finish_trace(call: Arguments, idata: Any) -> None:
         logger.warning(note)
 
 
-def _finish(call: Arguments, idata: xr.DataTree, model: pm.Model, reading: Reading) -> list[str]:
+def _finish(call: Arguments, idata: xr.DataTree, model: pm.Model, spec: ModelSpec) -> list[str]:
     if "lp_dim_0" in getattr(idata.get("sample_stats"), "dims", ()):  # one copy per NUTS step
         idata["sample_stats"] = idata["sample_stats"].to_dataset().isel(lp_dim_0=-1, drop=True)
     posterior = idata["posterior"].to_dataset()
-    idata["posterior"].attrs |= attributes(reading, posterior) | density_attribute(idata, posterior)
+    idata["posterior"].attrs |= attributes(spec, posterior) | density_attribute(idata, posterior)
     # The Gibbs step numbers its chains alike by itself. Initial values per chain are a choice.
-    unaligned = model.root is not reading.model and not isinstance(call["initvals"], list | tuple)
-    complete = all(variable.name in posterior for variable in reading.parameters)
-    if complete and (unaligned or reading.ordering is not None):
+    unaligned = model.root is not spec.model and not isinstance(call["initvals"], list | tuple)
+    complete = all(variable.name in posterior for variable in spec.parameters)
+    if complete and (unaligned or spec.ordering is not None):
         _renumber(idata, model)
-    idata["posterior"] = posterior = unwrapped(idata["posterior"].to_dataset(), reading)
-    notes = findings(idata, posterior, reading.path.owner.op.rules.cap)
-    if record_of(reading.path) is None:
-        notes += _arbitrary_names(reading, call["initvals"])
+    idata["posterior"] = posterior = unwrapped(idata["posterior"].to_dataset(), spec)
+    notes = findings(idata, posterior, spec.path.owner.op.structure.cap)
+    if record_of(spec.path) is None:
+        notes += _arbitrary_names(spec, call["initvals"])
     if call["compute_convergence_checks"]:
-        notes += _hidden_r_hat(posterior, model, reading)
+        notes += _hidden_r_hat(posterior, model, spec)
     return notes
 
 
@@ -67,9 +67,9 @@ def _renumber(idata: xr.DataTree, model: pm.Model) -> None:
     fit = Fit(idata, model, 1, False, pooled=False)
     survey = fit.survey()
     kept = ~far_below(survey.log_densities)
-    orders = survey.orders(kept, fit.reading.ordering)
+    orders = survey.orders(kept, fit.spec.ordering)
     for group in {"posterior", "warmup_posterior"}.intersection(idata.children):
-        idata[group] = renumber_chains(idata[group].to_dataset(), fit.reading, orders)
+        idata[group] = renumber_chains(idata[group].to_dataset(), fit.spec, orders)
     if len({tuple(orders.get(chain, ())) for chain in range(len(kept))}) > 1:
         logger.info("Renumbered the states alike in all chains, after any check of R-hat above.")
     if violation := survey.order_violation(kept, orders):
@@ -77,16 +77,16 @@ def _renumber(idata: xr.DataTree, model: pm.Model) -> None:
         warn_of([violation])
 
 
-def _arbitrary_names(reading: Reading, initvals: Any) -> list[str]:
+def _arbitrary_names(spec: ModelSpec, initvals: Any) -> list[str]:
     """In a hand-written model, a coordinate of names does not tie them to the states."""
-    names, model = state_names(reading), reading.model
+    names, model = state_names(spec), spec.model
     if names.inferred_type != "string":
         return []
-    symmetry = Symmetry(reading)
+    symmetry = Symmetry(spec)
     started = [v for v, value in model.rvs_to_initial_values.items() if value is not None]
     for given in initvals if isinstance(initvals, list | tuple) else [initvals]:
         started += convert_str_to_rv_dict(model, given or {})
-    if any(v is reading.path or symmetry.axes.get(v.name) for v in started):
+    if any(v is spec.path or symmetry.axes.get(v.name) for v in started):
         return []
     for first, second in combinations(range(len(names)), 2):
         if symmetry.holds(swap_order(len(names), first, second)):
@@ -98,10 +98,10 @@ def _arbitrary_names(reading: Reading, initvals: Any) -> list[str]:
     return []
 
 
-def _hidden_r_hat(posterior: xr.Dataset, model: pm.Model, reading: Reading) -> list[str]:
+def _hidden_r_hat(posterior: xr.Dataset, model: pm.Model, spec: ModelSpec) -> list[str]:
     """PyMC takes Python's max of the R-hats, so it sees none if the first variable's is NaN."""
     stored = [variable.name for variable in model.free_RVs if variable.name in posterior]
-    parameters = [name for name in stored if name != reading.path.name]
+    parameters = [name for name in stored if name != spec.path.name]
     if posterior.sizes["chain"] < 2 or posterior.sizes["draw"] < FEWEST_TO_BATCH or not parameters:
         return []
     first = posterior[stored[0]]

@@ -10,17 +10,17 @@ from pytensor.graph.traversal import ancestors
 from pymc_nshmm.builder.built_model import BuiltModel
 from pymc_nshmm.builder.meaning import record_of
 from pymc_nshmm.calls.arguments import model_and_path
-from pymc_nshmm.graph.data_key import paths_fit_present_data, posterior_group
-from pymc_nshmm.graph.densities import parents
-from pymc_nshmm.graph.lagged import reads_own_past
-from pymc_nshmm.graph.model import Model
-from pymc_nshmm.graph.path_graph import direct_ancestors
-from pymc_nshmm.graph.reading import Reading, is_informed, joint_model
-from pymc_nshmm.graph.replicates import chooses_paths, names_in, stored_names
-from pymc_nshmm.hooks import Arguments
 from pymc_nshmm.posterior.angles import is_angle
 from pymc_nshmm.posterior.diagnosis import findings, warn_of
 from pymc_nshmm.posterior.meaning import check_meaning
+from pymc_nshmm.spec.data_key import paths_fit_present_data, posterior_group
+from pymc_nshmm.spec.densities import parents
+from pymc_nshmm.spec.lagged import reads_own_past
+from pymc_nshmm.spec.model import Model
+from pymc_nshmm.spec.model_spec import ModelSpec, is_informed, joint_model
+from pymc_nshmm.spec.path_graph import direct_ancestors
+from pymc_nshmm.spec.replicates import chooses_paths, names_in, stored_names
+from pymc_nshmm.upstream.hooks import Arguments
 
 
 def check_sample(call: Arguments) -> None:
@@ -73,8 +73,8 @@ def check_posterior_predictive(call: Arguments) -> None:
     if posterior is not None and "chain" in posterior.dims:
         # Predicting through another hand-written model is ordinary PyMC, so that is let pass.
         if record_of(path) is not None:
-            check_meaning(trace, posterior, Reading(joint, path))
-        warn_of(findings(trace, posterior, path.owner.op.rules.cap))
+            check_meaning(trace, posterior, ModelSpec(joint, path))
+        warn_of(findings(trace, posterior, path.owner.op.structure.cap))
     if path.name in names_in(call["sample_vars"]):
         _check_written_lags(model, path, call["var_names"] or call["sample_vars"])
     if chooses_paths(call, path) or not is_informed(path, joint):

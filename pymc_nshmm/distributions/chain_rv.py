@@ -9,7 +9,7 @@ from pymc.logprob.abstract import _logprob
 from pytensor.graph import Apply
 from pytensor.tensor import TensorVariable
 
-from pymc_nshmm.chain import Rules
+from pymc_nshmm.chain import ChainStructure
 from pymc_nshmm.distributions.ops import ChainInputs, MarginalDensity, PathDensity, PriorPath
 
 __all__ = ["ChainInputs", "ChainRV", "chain_inputs", "log_marginal"]
@@ -18,20 +18,24 @@ __all__ = ["ChainInputs", "ChainRV", "chain_inputs", "log_marginal"]
 class ChainRV(SymbolicRandomVariable):
     extended_signature = "[rng],(a,n),(b,c,n,n),(d,n,p),(t),(s),(k)->[rng],(t)"
 
-    def __init__(self, *args: Any, rules: Rules, **kwargs: Any) -> None:
-        self.rules = rules
-        self.n_states = len(rules.families)
-        name = "MarkovChain" if rules.markov else "SemiMarkovChain"
+    def __init__(self, *args: Any, structure: ChainStructure, **kwargs: Any) -> None:
+        self.structure = structure
+        self.n_states = len(structure.families)
+        name = "MarkovChain" if structure.markov else "SemiMarkovChain"
         self._print_name = (name, rf"\operatorname{{{name}}}")
         super().__init__(*args, **kwargs | {"name": name})
 
     @classmethod
-    def draw(cls, rules: Rules, inputs: ChainInputs, rng: Any = None) -> TensorVariable:
+    def draw(
+        cls, structure: ChainStructure, inputs: ChainInputs, rng: Any = None
+    ) -> TensorVariable:
         rng = pt.random.shared_rng(seed=None) if rng is None else rng
         inner_rng, *inner = (variable.type() for variable in (rng, *inputs))
         next_rng, seed = pt.random.integers(0, 2**53, rng=inner_rng, return_next_rng=True)
-        path = PriorPath(rules)(*inner, seed)
-        return cls(inputs=[inner_rng, *inner], outputs=[next_rng, path], rules=rules)(rng, *inputs)
+        path = PriorPath(structure)(*inner, seed)
+        return cls(inputs=[inner_rng, *inner], outputs=[next_rng, path], structure=structure)(
+            rng, *inputs
+        )
 
     def update(self, node: Apply) -> dict[Any, Any]:
         return {node.inputs[0]: node.outputs[0]}
@@ -41,9 +45,11 @@ def chain_inputs(path: TensorVariable) -> ChainInputs:
     return ChainInputs(*path.owner.inputs[1:])
 
 
-def log_marginal(rules: Rules, inputs: ChainInputs, log_emissions: Any) -> TensorVariable:
+def log_marginal(
+    structure: ChainStructure, inputs: ChainInputs, log_emissions: Any
+) -> TensorVariable:
     """The log-likelihood of a (T, N) table of log emissions, with the path summed out."""
-    return MarginalDensity(rules)(*inputs, pt.cast(log_emissions, "float64"))[0]
+    return MarginalDensity(structure)(*inputs, pt.cast(log_emissions, "float64"))[0]
 
 
 @_logprob.register(ChainRV)
@@ -53,9 +59,9 @@ def _path_logp(op: ChainRV, values: list[Any], rng: Any, *inputs: Any, **_: Any)
         return pt.vectorize(lambda one: _path_logp(op, [one], rng, *inputs), "(t)->()")(path)
     if "int" not in path.dtype:
         path = pt.switch(pt.eq(path, pt.round(path)), path, -1).astype("int64")
-    return PathDensity(op.rules)(*inputs, path)[0]
+    return PathDensity(op.structure)(*inputs, path)[0]
 
 
 @_support_point.register(ChainRV)
 def _one_possible_path(op: ChainRV, rv: TensorVariable, rng: Any, *inputs: Any) -> TensorVariable:
-    return PriorPath(op.rules)(*inputs, np.int64(0))
+    return PriorPath(op.structure)(*inputs, np.int64(0))

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.tensor import TensorVariable
 
-from pymc_nshmm.chain import NOTHING_KNOWN, Chain, Rules
+from pymc_nshmm.chain import NOTHING_KNOWN, Chain, ChainStructure
 from pymc_nshmm.checks import check_first_stay, check_shape, integers
 from pymc_nshmm.distributions.chain_rv import ChainInputs, ChainRV
 from pymc_nshmm.distributions.durations import as_floats, read_durations
@@ -69,10 +69,10 @@ def _layout(shape: Any, group: Any, lengths: Any, known_states: Any) -> list[Ten
     return [group, vectors.get("lengths", steps[None]), known]
 
 
-def typical_chain(rules: Rules, inputs: ChainInputs) -> Chain:
+def typical_chain(structure: ChainStructure, inputs: ChainInputs) -> Chain:
     """A chain with the zeros and the data of these inputs. Making it checks them."""
     initial, weights, durations, *layout = map(typical_value, inputs)
-    matrix = "transitions" if rules.markov else "weights"
+    matrix = "transitions" if structure.markov else "weights"
     for name, value, tensor in [("initial", initial, inputs[0]), (matrix, weights, inputs[1])]:
         if np.isnan(value).any() and not is_fixed(tensor):
             priors = [draw.name for draw in draws_in(tensor) if draw.name]
@@ -84,23 +84,29 @@ def typical_chain(rules: Rules, inputs: ChainInputs) -> Chain:
         # A valid model may centre a prior outside the family's range, so check only the shape.
         # Equal shares of 1 are valid in a table and in every family.
         durations = np.full_like(durations, 1 / durations.shape[2])
-    return Chain.from_parameters(rules, initial, weights, durations, *layout)
+    return Chain.from_parameters(structure, initial, weights, durations, *layout)
 
 
 def _path(
-    rules: Rules, initial: Any, weights: Any, durations: Any, shape: Any, rng: Any, *layout: Any
+    structure: ChainStructure,
+    initial: Any,
+    weights: Any,
+    durations: Any,
+    shape: Any,
+    rng: Any,
+    *layout: Any,
 ) -> TensorVariable:
-    n_states, stationary = len(rules.families), isinstance(initial, str)
+    n_states, stationary = len(structure.families), isinstance(initial, str)
     if stationary and initial != "stationary":
         raise ValueError(f'`initial` must be probabilities or "stationary", not {initial!r}.')
     initial = np.full(n_states, 1 / n_states) if stationary else initial
     initial = _with_groups("initial", initial, (n_states,), layout[0] is not None)
     inputs = ChainInputs(initial, weights, durations, *_layout(shape, *layout))
     if not list(explicit_graph_inputs(inputs)):
-        typical_chain(rules, inputs)
+        typical_chain(structure, inputs)
     if stationary:
-        inputs = inputs._replace(initial=stationary_initial(rules, inputs))
-    return ChainRV.draw(rules, inputs, rng)
+        inputs = inputs._replace(initial=stationary_initial(structure, inputs))
+    return ChainRV.draw(structure, inputs, rng)
 
 
 def _square(name: str, value: Any, leading: tuple[str, ...], grouped: bool) -> tuple[Any, int]:
@@ -196,8 +202,12 @@ class SemiMarkovChain(_Path):
             weights, n_states = _square("weights", weights, (), grouped)
             weights = pt.expand_dims(weights, 1)
         families, cap, parameters = read_durations(durations, n_states, max_duration, grouped)
-        rules = Rules(families, cap, ongoing=first_stay == "ongoing" or isinstance(initial, str))
-        return _path(rules, initial, weights, parameters, shape, rng, group, lengths, known_states)
+        structure = ChainStructure(
+            families, cap, ongoing=first_stay == "ongoing" or isinstance(initial, str)
+        )
+        return _path(
+            structure, initial, weights, parameters, shape, rng, group, lengths, known_states
+        )
 
 
 class MarkovChain(_Path):
@@ -232,6 +242,11 @@ class MarkovChain(_Path):
         rng: Any = None,
     ) -> TensorVariable:
         transitions, n_states = _square("transitions", transitions, (), group is not None)
-        rules, weights = Rules.of_markov_chain(n_states), pt.expand_dims(transitions, 1)
+        structure, weights = (
+            ChainStructure.of_markov_chain(n_states),
+            pt.expand_dims(transitions, 1),
+        )
         durations = pt.constant(np.ones((1, n_states, 1)))
-        return _path(rules, initial, weights, durations, shape, rng, group, lengths, known_states)
+        return _path(
+            structure, initial, weights, durations, shape, rng, group, lengths, known_states
+        )

@@ -12,8 +12,8 @@ from pytensor.tensor.elemwise import DimShuffle
 
 from pymc_nshmm.checks import check_shape, floats
 from pymc_nshmm.distributions.typical import draws_in, is_draw, is_fixed, shape_of, typical_value
-from pymc_nshmm.kernels import tails
-from pymc_nshmm.kernels.parameters import NO_CAP
+from pymc_nshmm.kernels.fast import tails
+from pymc_nshmm.kernels.fast.parameters import NO_CAP
 
 # From the parameters of PyMC's op to the family, the shift and the parameters of the kernels.
 FAMILIES: dict[Any, Callable[..., tuple[int, int, list[Any]]]] = {

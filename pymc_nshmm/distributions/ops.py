@@ -14,12 +14,12 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.rewriting.basic import register_specialize
 
-from pymc_nshmm.chain import Rules
-from pymc_nshmm.kernels import densities
+from pymc_nshmm.chain import ChainStructure
+from pymc_nshmm.kernels.fast import densities
+from pymc_nshmm.kernels.fast.memory import message_arrays, require_room, require_room_to_simulate
+from pymc_nshmm.kernels.fast.parameters import lay_out
+from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 from pymc_nshmm.kernels.jit import SOURCE_KEY
-from pymc_nshmm.kernels.memory import message_arrays, require_room, require_room_to_simulate
-from pymc_nshmm.kernels.parameters import lay_out
-from pymc_nshmm.kernels.window import FIRST_WIDTH
 
 
 class ChainInputs(NamedTuple):
@@ -34,7 +34,7 @@ class ChainInputs(NamedTuple):
 
 
 @register_jitable
-def _lay_out(inputs: tuple[np.ndarray, ...], rules: tuple[Any, ...]) -> tuple[Any, np.ndarray]:
+def _lay_out(inputs: tuple[np.ndarray, ...], structure: tuple[Any, ...]) -> tuple[Any, np.ndarray]:
     # Copies have one numba type, whatever the layout or writability of the originals.
     known_states = inputs[5].copy()
     p = lay_out(
@@ -44,10 +44,10 @@ def _lay_out(inputs: tuple[np.ndarray, ...], rules: tuple[Any, ...]) -> tuple[An
         inputs[3].copy(),
         inputs[4].copy(),
         known_states,
-        rules[0].copy(),
-        rules[1],
-        rules[2],
-        rules[3],
+        structure[0].copy(),
+        structure[1],
+        structure[2],
+        structure[3],
     )
     return p, known_states
 
@@ -55,10 +55,10 @@ def _lay_out(inputs: tuple[np.ndarray, ...], rules: tuple[Any, ...]) -> tuple[An
 class ChainOp(Op):
     """An Op on a chain's inputs, and on one more."""
 
-    __props__: tuple[str, ...] = ("rules",)
+    __props__: tuple[str, ...] = ("structure",)
 
-    def __init__(self, rules: Rules) -> None:
-        self.rules = rules
+    def __init__(self, structure: ChainStructure) -> None:
+        self.structure = structure
 
     def implementation(self) -> Callable[..., Any]:
         raise NotImplementedError
@@ -89,10 +89,10 @@ def _disconnected(count: int) -> list[TensorVariable]:
 class Density(ChainOp):
     """A log density, followed by its gradient in each float input: they share most of the work."""
 
-    __props__ = ("rules", "differentiate")
+    __props__ = ("structure", "differentiate")
 
-    def __init__(self, rules: Rules, differentiate: bool = True) -> None:
-        super().__init__(rules)
+    def __init__(self, structure: ChainStructure, differentiate: bool = True) -> None:
+        super().__init__(structure)
         self.differentiate = differentiate
 
     @staticmethod
@@ -112,7 +112,7 @@ class Density(ChainOp):
         if not all(isinstance(cotangent.type, DisconnectedType) for cotangent in cotangents[1:]):
             raise NotImplementedError("A chain's log density has no second derivative.")
         if not self.differentiate:
-            outputs = type(self)(self.rules)(*inputs)
+            outputs = type(self)(self.structure)(*inputs)
         gradients = _disconnected(len(inputs))
         for k, gradient in zip(self._floats(inputs), outputs[1:], strict=True):
             gradients[k] = cotangents[0] * gradient
@@ -124,17 +124,17 @@ class Density(ChainOp):
 def skip_unused_gradient(fgraph: FunctionGraph, node: Apply) -> dict[Any, Any] | None:
     if not node.op.differentiate or any(fgraph.clients[output] for output in node.outputs[1:]):
         return None
-    return {node.outputs[0]: type(node.op)(node.op.rules, False)(*node.inputs)[0]}
+    return {node.outputs[0]: type(node.op)(node.op.structure, False)(*node.inputs)[0]}
 
 
 class PathDensity(Density):
     """The log probability of a path."""
 
     def implementation(self) -> Callable[..., Any]:
-        rules, differentiate = self.rules.arguments(), self.differentiate
+        structure, differentiate = self.structure.arguments(), self.differentiate
 
         def path_density(*inputs: np.ndarray) -> tuple[np.ndarray, ...]:
-            p, known_states = _lay_out(inputs, rules)
+            p, known_states = _lay_out(inputs, structure)
             path = inputs[6].astype(np.int64)
             score, gradients = densities.path_density(p, known_states, path, differentiate)
             return np.array(score), gradients[0], gradients[1], gradients[2]
@@ -146,10 +146,10 @@ class MarginalDensity(Density):
     """The log-likelihood of a table of log emissions, with the path summed out."""
 
     def implementation(self) -> Callable[..., Any]:
-        rules, differentiate = self.rules.arguments(), self.differentiate
+        structure, differentiate = self.structure.arguments(), self.differentiate
 
         def marginal_density(*inputs: np.ndarray) -> tuple[np.ndarray, ...]:
-            p, known_states = _lay_out(inputs, rules)
+            p, known_states = _lay_out(inputs, structure)
             require_room(p, FIRST_WIDTH, message_arrays(p) + 2, 3 * differentiate)
             score, gradients, occupancy = densities.marginal_density(
                 p, known_states, inputs[6].copy(), differentiate
@@ -172,10 +172,10 @@ class PriorPath(ChainOp):
         return [[False] for _ in node.inputs]
 
     def implementation(self) -> Callable[..., Any]:
-        rules = self.rules.arguments()
+        structure = self.structure.arguments()
 
         def prior_path(*inputs: np.ndarray) -> np.ndarray:
-            p, known_states = _lay_out(inputs, rules)
+            p, known_states = _lay_out(inputs, structure)
             require_room_to_simulate(p, known_states)
             path = np.empty(p.group.size, np.int64)
             densities.prior_path(p, known_states, inputs[6].item(), path)
@@ -197,14 +197,14 @@ class StaySummary(ChainOp):
         return [[k == 2] for k in range(len(node.inputs))]
 
     def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
-        gradient = StaySummaryGradient(self.rules)(*inputs, cotangents[0])
+        gradient = StaySummaryGradient(self.structure)(*inputs, cotangents[0])
         return [*_disconnected(2), gradient, *_disconnected(3)]
 
     def implementation(self) -> Callable[..., Any]:
-        rules = self.rules.arguments()
+        structure = self.structure.arguments()
 
         def stay_summary(*inputs: np.ndarray) -> np.ndarray:
-            return densities.stay_summary(_lay_out(inputs, rules)[0])
+            return densities.stay_summary(_lay_out(inputs, structure)[0])
 
         return stay_summary
 
@@ -214,9 +214,9 @@ class StaySummaryGradient(ChainOp):
         return [inputs[2].type()]
 
     def implementation(self) -> Callable[..., Any]:
-        rules = self.rules.arguments()
+        structure = self.structure.arguments()
 
         def stay_summary_gradient(*inputs: np.ndarray) -> np.ndarray:
-            return densities.stay_summary_gradient(_lay_out(inputs, rules)[0], inputs[6].copy())
+            return densities.stay_summary_gradient(_lay_out(inputs, structure)[0], inputs[6].copy())
 
         return stay_summary_gradient

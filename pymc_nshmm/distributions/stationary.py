@@ -4,7 +4,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from pymc_nshmm.chain import Rules
+from pymc_nshmm.chain import ChainStructure
 from pymc_nshmm.distributions.ops import ChainInputs, StaySummary
 from pymc_nshmm.distributions.typical import typical_value
 
@@ -17,19 +17,19 @@ def _reachable_from_all(weights: TensorVariable, n_states: int) -> TensorVariabl
     return reach.all(axis=1)
 
 
-def stationary_initial(rules: Rules, inputs: ChainInputs) -> TensorVariable:
+def stationary_initial(structure: ChainStructure, inputs: ChainInputs) -> TensorVariable:
     """(G, N). `inputs.initial` is not read."""
-    n_states = len(rules.families)
+    n_states = len(structure.families)
     recurrent = _reachable_from_all(inputs.weights, n_states)
     if not (typical_value(recurrent).any(1).all() and typical_value(inputs.weights).any(-1).all()):
         raise ValueError(
             'initial="stationary" needs one equilibrium, but the chain has an absorbing state '
             "or sets of states that never meet. Give `initial` as probabilities."
         )
-    if rules.markov:
+    if structure.markov:
         jumps, mean_stay = inputs.weights[:, 0], 1.0
     else:
-        summary = pt.exp(StaySummary(rules)(*inputs))
+        summary = pt.exp(StaySummary(structure)(*inputs))
         summary = pt.specify_shape(summary, (*inputs.durations.type.shape[:2], None))
         shares = summary[..., :-1].transpose(0, 2, 1)[..., None]
         jumps, mean_stay = (shares * inputs.weights).sum(axis=1), summary[..., -1]

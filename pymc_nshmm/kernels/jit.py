@@ -9,10 +9,10 @@ from typing import Any
 
 import numba
 
-from pymc_nshmm.kernels.linkage import called_by_address
+from pymc_nshmm.upstream.linkage import called_by_address
 
 # Numba notices edits to a cached function's own file only, not to the kernels that it calls.
-_SOURCES = sorted(f for f in Path(__file__).parent.glob("*.py") if f.name != "reference.py")
+_SOURCES = sorted(f for f in Path(__file__).parent.rglob("*.py") if f.name != "reference.py")
 SOURCE_KEY = sha256(
     b"".join(file.read_bytes() for file in _SOURCES) + str(numba.config.BOUNDSCHECK).encode()
 ).hexdigest()[:12]

@@ -16,7 +16,7 @@ import pymc as pm
 import pytensor
 from threadpoolctl import threadpool_limits
 
-from pymc_nshmm.many.linker import reusing_mode
+from pymc_nshmm.upstream.linker import reusing_mode
 
 
 @dataclass

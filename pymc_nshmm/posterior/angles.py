@@ -8,8 +8,8 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from scipy.stats import circmean
 
-from pymc_nshmm.graph.reading import Reading
 from pymc_nshmm.posterior.renumbering import renumber_chains
+from pymc_nshmm.spec.model_spec import ModelSpec
 
 
 def is_angle(variable: Variable, model: pm.Model) -> bool:
@@ -22,9 +22,9 @@ def wrapped(angles: np.ndarray) -> np.ndarray:
     return np.where(np.abs(angles) <= np.pi, angles, (angles + np.pi) % (2 * np.pi) - np.pi)
 
 
-def unwrapped(posterior: xr.Dataset, reading: Reading) -> xr.Dataset:
+def unwrapped(posterior: xr.Dataset, spec: ModelSpec) -> xr.Dataset:
     """Put each angle's draws within pi of their circular mean, if they gather about the cut."""
-    model, moved = reading.model, set()
+    model, moved = spec.model, set()
     for variable in model.free_RVs:
         if is_angle(variable, model) and variable.name in posterior:
             draws = posterior[variable.name].transpose("chain", "draw", ...)
@@ -37,6 +37,6 @@ def unwrapped(posterior: xr.Dataset, reading: Reading) -> xr.Dataset:
             moved |= {variable} if tighter.any() else set()
     if moved.intersection(ancestors([v for v in model.deterministics if v.name in posterior])):
         # Renumbering by the identity computes the Deterministics again.
-        unchanged = dict.fromkeys(range(posterior.sizes["chain"]), range(reading.n_states))
-        posterior = renumber_chains(posterior, reading, unchanged)
+        unchanged = dict.fromkeys(range(posterior.sizes["chain"]), range(spec.n_states))
+        posterior = renumber_chains(posterior, spec, unchanged)
     return posterior

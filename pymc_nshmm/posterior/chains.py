@@ -10,10 +10,10 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_nshmm.chain import Chain
-from pymc_nshmm.graph.densities import parents, with_data
-from pymc_nshmm.graph.evaluate import Values, compile_values
-from pymc_nshmm.graph.reading import Reading
-from pymc_nshmm.graph.symmetry import Symmetry, best_match, state_means
+from pymc_nshmm.spec.densities import parents, with_data
+from pymc_nshmm.spec.evaluate import Values, compile_values
+from pymc_nshmm.spec.model_spec import ModelSpec
+from pymc_nshmm.spec.symmetry import Symmetry, best_match, state_means
 
 DRAWS_PER_CHAIN = 8
 
@@ -29,14 +29,14 @@ class Survey:
 
     def __init__(
         self,
-        reading: Reading,
+        spec: ModelSpec,
         draws: Iterable[tuple[Values, Chain, np.ndarray]],
         shape: tuple[int, int],
     ) -> None:
-        self.reading, self._shape = reading, shape
+        self.spec, self._shape = spec, shape
         self._points: list[Values] = []
         likelihoods = []
-        self.probabilities = np.zeros((shape[0], *reading.likelihood.shape), np.float32)
+        self.probabilities = np.zeros((shape[0], *spec.likelihood.shape), np.float32)
         for (chain, draw), (values, hidden, table) in zip(np.ndindex(shape), draws, strict=True):
             likelihoods.append(hidden.log_likelihood(table))
             self._points.append(values)
@@ -48,14 +48,14 @@ class Survey:
     @cached_property
     def log_densities(self) -> np.ndarray:
         """(chains, draws) log posterior densities, with the path summed out and the Jacobians."""
-        priors = _log_priors(self.reading, self._points)
+        priors = _log_priors(self.spec, self._points)
         # A draw on the edge of its support, such as a probability of 0, has no finite density.
         densities = self._likelihoods + (priors if np.isfinite(priors).all() else 0)
         return densities.reshape(self._shape)
 
     @cached_property
     def _symmetry(self) -> Symmetry:
-        return Symmetry(self.reading)
+        return Symmetry(self.spec)
 
     def orders(self, kept: np.ndarray, column: np.ndarray | None) -> dict[int, list[int]]:
         """The renumbering of each chain that needs one, by position, among the model's symmetries.
@@ -63,7 +63,7 @@ class Survey:
         Chains are matched with the first of the `kept` ones. If there is a (T,) `column`, the
         states then run from its lowest mean in those chains to its highest.
         """
-        unchanged = list(range(self.reading.n_states))
+        unchanged = list(range(self.spec.n_states))
         reference, orders = self.probabilities[kept.argmax()], []
         for probabilities in self.probabilities:
             agreement = (reference.T @ probabilities).astype(float)
@@ -78,7 +78,7 @@ class Survey:
 
     def order_violation(self, kept: np.ndarray, orders: dict[int, list[int]]) -> str:
         """Say so if, once renumbered, the states of a kept chain do not follow `order_by`."""
-        column = self.reading.ordering
+        column = self.spec.ordering
         for chain in np.flatnonzero(kept).tolist():
             probabilities = self.probabilities[chain][:, orders.get(chain, slice(None))]
             if column is not None and not ascends(probabilities, column):
@@ -115,15 +115,15 @@ def ascending_order(probabilities: np.ndarray, column: np.ndarray, symmetry: Sym
     return symmetry.best_order(np.outer(np.arange(len(ranks)), ranks))
 
 
-def _log_priors(reading: Reading, points: list[Values]) -> np.ndarray:
+def _log_priors(spec: ModelSpec, points: list[Values]) -> np.ndarray:
     """The density of all that the path does not enter, as far as the draws hold its variables."""
-    model, names = reading.model, points[0].keys()
+    model, names = spec.model, points[0].keys()
     terms = []
-    for variable in reading.independent:
+    for variable in spec.independent:
         needed = (parents(variable, model) | {variable}).intersection(model.free_RVs)
         if not all(each.name in names for each in needed):
             continue
-        terms.append(reading.density(variable).sum())
+        terms.append(spec.density(variable).sum())
         if (transform := model.rvs_to_transforms.get(variable)) is not None:
             value = transform.forward(variable, *variable.owner.inputs)
             terms.append(transform.log_jac_det(value, *variable.owner.inputs).sum())

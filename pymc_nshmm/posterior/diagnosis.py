@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_nshmm.frames import LIBRARIES
+from pymc_nshmm.upstream.frames import LIBRARIES
 
 # A chain this many nats below the range of the best one is in a mode of no weight.
 FAR_BELOW = 20.0

@@ -16,18 +16,18 @@ from pymc_nshmm.builder import built_from
 from pymc_nshmm.builder.timeline import Timeline
 from pymc_nshmm.chain import Chain
 from pymc_nshmm.checks import require_count
-from pymc_nshmm.graph.data_key import (
-    paths_fit_present_data,
-    posterior_group,
-)
-from pymc_nshmm.graph.evaluate import Values, evaluate
-from pymc_nshmm.graph.reading import Reading, read_model
-from pymc_nshmm.graph.state_axes import state_axes
 from pymc_nshmm.posterior.angles import is_angle, wrapped
 from pymc_nshmm.posterior.chains import DRAWS_PER_CHAIN, Survey
 from pymc_nshmm.posterior.coordinates import along, with_labels
 from pymc_nshmm.posterior.meaning import REMEDY, STRANGER, check_meaning, warn_of_strangers
 from pymc_nshmm.posterior.pooling import poolable
+from pymc_nshmm.spec.data_key import (
+    paths_fit_present_data,
+    posterior_group,
+)
+from pymc_nshmm.spec.evaluate import Values, evaluate
+from pymc_nshmm.spec.model_spec import ModelSpec, read_model
+from pymc_nshmm.spec.state_axes import state_axes
 
 type MaxDraws = int | Literal["all"] | None
 
@@ -54,7 +54,7 @@ class Fit:
 
     Attributes
     ----------
-    reading : Reading
+    spec : ModelSpec
     whole : xarray.Dataset
         Every draw of the chains in use.
     posterior : xarray.Dataset
@@ -72,16 +72,16 @@ class Fit:
         pooled: bool = True,
     ) -> None:
         self.idata, self.whole, self.progressbar = idata, _posterior_of(idata), progressbar
-        self.reading = reading = read_model(model)
-        self.model, self.path_name = reading.model, reading.path.name
+        self.spec = spec = read_model(model)
+        self.model, self.path_name = spec.model, spec.path.name
         self.built = built_from(self.model)
-        self.group, self.lengths, self.known_states = evaluate(reading.chain_inputs[3:], {})
-        self.n_steps, self.n_states = len(self.group), reading.n_states
+        self.group, self.lengths, self.known_states = evaluate(spec.chain_inputs[3:], {})
+        self.n_steps, self.n_states = len(self.group), spec.n_states
 
-        self._needed = reading.parameters
-        check_meaning(idata, self.whole, reading)
+        self._needed = spec.parameters
+        check_meaning(idata, self.whole, spec)
         if pooled:
-            self.whole = poolable(idata, self.whole, reading, self.survey)
+            self.whole = poolable(idata, self.whole, spec, self.survey)
         total = self.whole.sizes["chain"] * self.whole.sizes["draw"]
         if max_draws is None:
             affordable = total // 10 if self.n_steps > LONG_SERIES else total
@@ -92,10 +92,8 @@ class Fit:
     def survey(self) -> Survey:
         """Compare the chains on the model's data. This leaves only a few draws in use."""
         self.thin(DRAWS_PER_CHAIN * self.whole.sizes["chain"])
-        self.load(
-            [variable for variable in self.reading.independent if variable.name in self.whole]
-        )
-        return Survey(self.reading, self.draws("Comparing chains"), self.shape)
+        self.load([variable for variable in self.spec.independent if variable.name in self.whole])
+        return Survey(self.spec, self.draws("Comparing chains"), self.shape)
 
     def thin(self, max_draws: Any) -> None:
         """Use at most this many draws, but one from every chain."""
@@ -112,7 +110,7 @@ class Fit:
     def load(self, variables: Any) -> None:
         """Include these free variables in each draw's values; the path is never included."""
         for variable in self.model.free_RVs:
-            if variable in variables and variable is not self.reading.path:
+            if variable in variables and variable is not self.spec.path:
                 self._check(variable.name)
                 draws = self.posterior[variable.name].transpose("chain", "draw", ...)
                 array = draws.to_numpy()
@@ -144,19 +142,19 @@ class Fit:
     def draws(self, task: str) -> Iterator[Draw]:
         """Yield each draw's chain and log emissions."""
         for values in self.values(task):
-            yield Draw(values, self.reading.chain(values), self.reading.log_emissions(values))
+            yield Draw(values, self.spec.chain(values), self.spec.log_emissions(values))
 
     @cached_property
     def stored_paths(self) -> xr.DataArray | None:
         """(chain, draw, T) the trace's paths, if they are known to be for the model's data."""
-        if not paths_fit_present_data(self.idata, self.model, self.reading.path):
+        if not paths_fit_present_data(self.idata, self.model, self.spec.path):
             return None
         return self.whole[self.path_name].transpose("chain", "draw", ...)
 
     @property
     def readings_per_step(self) -> float:
         """The mean number of observed values that depend on a step's state."""
-        observed = set(self.reading.dependents) & set(self.model.observed_RVs)
+        observed = set(self.spec.dependents) & set(self.model.observed_RVs)
         readings = evaluate([self.model.rvs_to_values[variable] for variable in observed], {})
         return sum(array.size for array in readings) / self.n_steps
 
@@ -175,7 +173,7 @@ class Fit:
         """The names of the states: the coordinate of a state axis, or else numbers."""
         if self.built is not None:
             return self.built.recipe.dynamics.states.rename("state")
-        return state_names(self.reading)
+        return state_names(self.spec)
 
     def state_numbers(self, states: Any, argument: str) -> np.ndarray:
         """Turn one state or several, by name or number, into numbers."""
@@ -219,7 +217,7 @@ class Fit:
 
     @cached_property
     def _shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: value.shape for name, value in self.reading.placeholder_values().items()}
+        return {name: value.shape for name, value in self.spec.placeholder_values().items()}
 
     def _check(self, name: str) -> None:
         if name not in self.posterior:
@@ -246,13 +244,13 @@ class Fit:
                     )
 
 
-def state_names(reading: Reading) -> pd.Index:
+def state_names(spec: ModelSpec) -> pd.Index:
     """The coordinate of a hand-written model's state axis, or else numbers."""
-    model, names = reading.model, ["state"]
+    model, names = spec.model, ["state"]
     if (dims := model.named_vars_to_dims) and "state" not in model.coords:
-        axes = state_axes(reading)
+        axes = state_axes(spec)
         names = [dims[name][axis] for name in axes if name in dims for axis in axes[name]]
-    return _coordinate(model, names, reading.n_states).rename("state")
+    return _coordinate(model, names, spec.n_states).rename("state")
 
 
 def _coordinate(model: pm.Model, dims: Sequence[str | None], length: int) -> pd.Index:

@@ -10,7 +10,7 @@ import xarray as xr
 
 from pymc_nshmm.builder import extend, simulate_future
 from pymc_nshmm.checks import require_count
-from pymc_nshmm.kernels.memory import require_memory
+from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.coordinates import along, storable_values, with_labels
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.future import Future

@@ -79,7 +79,7 @@ class Future:
         known = padded(old.known_states, -1) if old.known_states.size else old.known_states
         group, lengths = padded(self.fit.group, self.groups.ravel()), self.fit.lengths
         return Chain.from_parameters(
-            old.rules, initial, weights, durations, group, lengths + self.steps, known
+            old.structure, initial, weights, durations, group, lengths + self.steps, known
         )
 
     def _check_columns(self) -> None:

@@ -29,7 +29,7 @@ class Inputs:
     def __init__(self, fit: Fit) -> None:
         self.fit = fit
         self.group_column = fit.built.recipe.dynamics.group if fit.built else None
-        group = fit.reading.chain_inputs[3]
+        group = fit.spec.chain_inputs[3]
         sized = group.owner is not None and isinstance(group.owner.op, SpecifyShape)
         self.group_graph = group.owner.inputs[0] if sized else group
 
@@ -37,7 +37,7 @@ class Inputs:
     def n_groups(self) -> int:
         if self.group_column is not None and self.group_column.categories is not None:
             return len(self.group_column.categories)
-        chain = self.fit.reading.chain(next(self.fit.values("Groups")))
+        chain = self.fit.spec.chain(next(self.fit.values("Groups")))
         tables = chain.initial, chain.weights, chain.durations
         return max(*map(len, tables), int(self.fit.group.max()) + 1)
 
@@ -54,7 +54,7 @@ class Inputs:
     @cached_property
     def chain_data(self) -> list[str]:
         """The ``pm.Data`` behind a hand-written chain's weights and durations."""
-        return self._data_behind(self.fit.reading.chain_inputs[1:3])
+        return self._data_behind(self.fit.spec.chain_inputs[1:3])
 
     @cached_property
     def group_data(self) -> list[str]:
@@ -64,7 +64,7 @@ class Inputs:
     @cached_property
     def reading_data(self) -> list[str]:
         """Those behind the distributions of its readings."""
-        return self._data_behind(x for v in self.fit.reading.dependents for x in v.owner.inputs)
+        return self._data_behind(x for v in self.fit.spec.dependents for x in v.owner.inputs)
 
     def old(self, name: str) -> np.ndarray:
         """The value of a ``pm.Data``."""

@@ -7,13 +7,13 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nshmm.graph.data_key import fitted_to_present_data, paths_fit_present_data
-from pymc_nshmm.graph.symmetry import Symmetry
 from pymc_nshmm.posterior.angles import unwrapped
 from pymc_nshmm.posterior.chains import ascending_order
 from pymc_nshmm.posterior.fit import STEP_BUDGET, Fit
 from pymc_nshmm.posterior.meaning import MEANING, attributes
 from pymc_nshmm.posterior.renumbering import renumber_draws
+from pymc_nshmm.spec.data_key import fitted_to_present_data, paths_fit_present_data
+from pymc_nshmm.spec.symmetry import Symmetry
 
 
 def relabel(
@@ -50,13 +50,13 @@ def relabel(
     >>> az.summary(relabel(idata, model=model), var_names="mu")  # doctest: +SKIP
     """
     fit = Fit(idata, model, "all", progressbar, pooled=False)
-    fits = paths_fit_present_data(idata, fit.model, fit.reading.path)
+    fits = paths_fit_present_data(idata, fit.model, fit.spec.path)
     if fit.path_name in fit.whole and fits is False:
         raise ValueError(
             "The trace's paths belong to other data than the model holds. Call relabel with the "
             "model as it was sampled, before pm.set_data or with_data."
         )
-    symmetry, unchanged = Symmetry(fit.reading), np.arange(fit.n_states)
+    symmetry, unchanged = Symmetry(fit.spec), np.arange(fit.n_states)
     reference, orders = np.zeros((fit.n_states, fit.n_steps)), {}
     memberships = _memberships(fit, np.random.default_rng(random_seed))
     for place, membership in zip(np.ndindex(fit.shape), memberships, strict=True):
@@ -65,20 +65,20 @@ def relabel(
         order = np.asarray(symmetry.best_order(agreement))
         reference += membership[order]
         orders[place] = order
-    fitted = fitted_to_present_data(idata, fit.model, fit.reading.path) is not False
-    if fitted and (column := fit.reading.ordering) is not None:
+    fitted = fitted_to_present_data(idata, fit.model, fit.spec.path) is not False
+    if fitted and (column := fit.spec.ordering) is not None:
         ascending = ascending_order(reference.T, column, symmetry)
         orders = {place: order[ascending] for place, order in orders.items()}
 
     result = idata.copy()
     changed = {place: order.tolist() for place, order in orders.items() if any(order != unchanged)}
     if changed:
-        renumbered = renumber_draws(fit.whole, fit.reading, changed)
-        result["posterior"] = unwrapped(renumbered, fit.reading)
+        renumbered = renumber_draws(fit.whole, fit.spec, changed)
+        result["posterior"] = unwrapped(renumbered, fit.spec)
         if "labels_drifted" in getattr(result, "sample_stats", ()):
             result["sample_stats"] = result.sample_stats.to_dataset().drop_vars("labels_drifted")
-    if fitted and fit.reading.ordering is not None and MEANING not in fit.whole.attrs:
-        result["posterior"].attrs |= attributes(fit.reading, fit.whole)
+    if fitted and fit.spec.ordering is not None and MEANING not in fit.whole.attrs:
+        result["posterior"].attrs |= attributes(fit.spec, fit.whole)
     return result
 
 

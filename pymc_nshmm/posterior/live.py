@@ -68,7 +68,7 @@ class LiveFilter:
         else:
             after, options = self._sequence if resume else None, {"mode": "FAST_COMPILE"}
             self._emissions = LiveEmissions(fit.model, fit.posterior, after, options)
-        self._stays = RunningStays(map(fit.reading.chain, fit.values("Starting")), fit.n_steps)
+        self._stays = RunningStays(map(fit.spec.chain, fit.values("Starting")), fit.n_steps)
         if resume:
             nows = [present(draw.chain, draw.log_emissions) for draw in fit.draws("Catching up")]
             self._stays.resume(nows, self._sequence)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from pymc_nshmm.graph.evaluate import Values, compile_values, evaluate
 from pymc_nshmm.posterior.fit import Draw
 from pymc_nshmm.posterior.inputs import Inputs, is_steady
 from pymc_nshmm.posterior.new_steps import NewSteps
+from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate
 
 NOT_STEPWISE = (
     "Each step's value must come from that step's own rows of pm.Data: hold every array over "
@@ -84,7 +84,7 @@ class LongerChain:
 
     @cached_property
     def _chain_function(self) -> tuple[Any, Values]:
-        model, outputs = self.fit.model, self.fit.reading.chain_inputs[1:3]
+        model, outputs = self.fit.model, self.fit.spec.chain_inputs[1:3]
         longer = self._longer(self.inputs.chain_data, self._has_rows_per_step)
         cut = [*model.free_RVs, *map(model.__getitem__, longer)]
         return compile_values(outputs, cut, jit=False), longer

@@ -32,7 +32,7 @@ class MarkovStays:
         self._group, self._firsts = fit.group, np.cumsum(fit.lengths) - fit.lengths
         # Steps are alike if they are so in several draws, up to rounding.
         some = islice(fit.values("Transitions"), 5)
-        total = sum(leaving_chances(fit.reading.chain(values).weights) for values in some)
+        total = sum(leaving_chances(fit.spec.chain(values).weights) for values in some)
         rounded = np.log(np.maximum(total, np.finfo(float).tiny)).round(8)
         kinds = np.unique(rounded, axis=0, return_inverse=True)[1]
         kinds = kinds[fit.group if len(kinds) > 1 else np.zeros_like(fit.group)]

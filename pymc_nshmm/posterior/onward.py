@@ -5,10 +5,10 @@ from itertools import pairwise
 import numpy as np
 
 from pymc_nshmm.chain import Chain, path_seed
-from pymc_nshmm.kernels.onward import run_onward
-from pymc_nshmm.kernels.parameters import Parameters
-from pymc_nshmm.kernels.present import Present, list_present
-from pymc_nshmm.kernels.window import FIRST_WIDTH
+from pymc_nshmm.kernels.fast.onward import run_onward
+from pymc_nshmm.kernels.fast.parameters import Parameters
+from pymc_nshmm.kernels.fast.present import Present, list_present
+from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 from pymc_nshmm.posterior.markov_stays import leaving_chances
 from pymc_nshmm.posterior.tables import tables_to
 

@@ -17,23 +17,23 @@ from pytensor.tensor.random.basic import VonMisesRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
-from pymc_nshmm.graph.by_state import by_state
-from pymc_nshmm.graph.densities import with_data
-from pymc_nshmm.graph.evaluate import Values, compile_values, evaluate
-from pymc_nshmm.graph.locality import element_steps
-from pymc_nshmm.graph.path_graph import PathGraph
 from pymc_nshmm.posterior.fit import Fit
+from pymc_nshmm.spec.by_state import by_state
+from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate
+from pymc_nshmm.spec.locality import element_steps
+from pymc_nshmm.spec.path_graph import PathGraph
 
 
 def observed_dependents(fit: Fit, job: str, remedy: str) -> list[Variable]:
     """The variables that depend on the path, all of which this job needs to be observed."""
-    for variable in fit.reading.dependents:
+    for variable in fit.spec.dependents:
         if variable not in fit.model.observed_RVs:
             raise ValueError(
                 f"Cannot {job}: '{variable.name}' depends on the path but is a Potential or a "
                 f"latent variable, not a distribution of readings. {remedy}"
             )
-    return fit.reading.dependents
+    return fit.spec.dependents
 
 
 def whole_name(variable: Variable, model: pm.Model) -> str:
@@ -54,7 +54,7 @@ def readings(fit: Fit) -> dict[Hashable, np.ndarray]:
 
 def outcomes_of(fit: Fit) -> list["Outcome"]:
     """The observed variables that depend on the path, as far as they can be read."""
-    observed = [v for v in fit.reading.dependents if v in fit.model.observed_RVs]
+    observed = [v for v in fit.spec.dependents if v in fit.model.observed_RVs]
     return [Outcome(variable, fit) for variable in observed if is_readable(variable)]
 
 
@@ -75,9 +75,9 @@ class Outcome:
     """
 
     def __init__(self, variable: Variable, fit: Fit) -> None:
-        model, reading = fit.model, fit.reading
+        model, spec = fit.model, fit.spec
         self.fit, self.name = fit, whole_name(variable, model)
-        placeholders = reading.placeholder_values()
+        placeholders = spec.placeholder_values()
         (data,) = evaluate([model.rvs_to_values[variable]], {})
         split = isinstance(variable.owner.op, PartialObservedRV)
         self.variable = variable.owner.inputs[0] if split else variable
@@ -96,7 +96,7 @@ class Outcome:
             for leaf, core in zip(with_data(leaves, model), self._cores, strict=True)
         ]
         totals = [leaf.sum(tuple(range(batch, leaf.type.ndim))) for leaf in padded]
-        labels = element_steps(pt.add(0.0, *totals), reading.path, placeholders)
+        labels = element_steps(pt.add(0.0, *totals), spec.path, placeholders)
         labels = np.broadcast_to(labels, data.shape[:batch])
         varies = [a for a in range(batch) if (labels != labels.max(a, keepdims=True)).any()]
         self._time_axes = varies or [a for a in range(batch) if data.shape[a] == 1][:1]
@@ -113,7 +113,7 @@ class Outcome:
             if a not in self._time_axes
         }
 
-        graph = PathGraph(padded, reading.path, reading.n_steps, f"'{self.name}'")
+        graph = PathGraph(padded, spec.path, spec.n_steps, f"'{self.name}'")
         self._compacts = [
             graph.expand(compact, leaf, range(batch, leaf.type.ndim))
             for compact, leaf in zip(

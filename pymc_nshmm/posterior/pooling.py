@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_nshmm.graph.data_key import fitted_to_present_data
-from pymc_nshmm.graph.reading import Reading
 from pymc_nshmm.posterior.chains import Survey, in_use
 from pymc_nshmm.posterior.diagnosis import (
     far_below,
@@ -18,26 +16,28 @@ from pymc_nshmm.posterior.diagnosis import (
 )
 from pymc_nshmm.posterior.meaning import MEANING
 from pymc_nshmm.posterior.renumbering import renumber_chains
+from pymc_nshmm.spec.data_key import fitted_to_present_data
+from pymc_nshmm.spec.model_spec import ModelSpec
 
 
 def poolable(
-    idata: Any, posterior: xr.Dataset, reading: Reading, take_survey: Callable[[], Survey]
+    idata: Any, posterior: xr.Dataset, spec: ModelSpec, take_survey: Callable[[], Survey]
 ) -> xr.Dataset:
     """The posterior in one numbering of the states, without chains that are far below the best.
 
     It warns of either change, and of whatever the sample stats say about the remaining chains.
     """
     chains, notes = posterior.get_index("chain"), []
-    survey = take_survey() if len(chains) > 1 or reading.ordering is not None else None
+    survey = take_survey() if len(chains) > 1 or spec.ordering is not None else None
     # Other data than were fitted show how states are numbered, but not which mode is best.
-    fitted = survey and fitted_to_present_data(idata, reading.model, reading.path) is not False
+    fitted = survey and fitted_to_present_data(idata, spec.model, spec.path) is not False
     densities = survey.log_densities if survey and fitted else recorded_densities(idata, posterior)
     kept = np.ones(len(chains), bool) if densities is None else ~far_below(densities)
     # pm.sample has ordered the states already, and other data cannot check that.
-    column = reading.ordering if fitted or MEANING not in posterior.attrs else None
+    column = spec.ordering if fitted or MEANING not in posterior.attrs else None
     if survey and (orders := _orders(survey, kept, column, bool(fitted))):
-        derived = [variable.name for variable in reading.model.deterministics]
-        posterior = renumber_chains(posterior.drop_vars(derived, errors="ignore"), reading, orders)
+        derived = [variable.name for variable in spec.model.deterministics]
+        posterior = renumber_chains(posterior.drop_vars(derived, errors="ignore"), spec, orders)
         if kept[list(orders)].any():
             notes.append(
                 "The chains number the states differently, or not as `order_by` does, so they "
@@ -46,7 +46,7 @@ def poolable(
     if densities is not None and not kept.all():
         posterior = posterior.isel(chain=kept)
         notes.append(left_out(chains, densities))
-    warn_of(notes + findings(idata, posterior, reading.path.owner.op.rules.cap))
+    warn_of(notes + findings(idata, posterior, spec.path.owner.op.structure.cap))
     return posterior
 
 

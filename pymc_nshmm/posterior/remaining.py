@@ -8,8 +8,8 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.checks import require_count
-from pymc_nshmm.kernels.memory import require_memory
-from pymc_nshmm.kernels.onward import MOST_STAYS
+from pymc_nshmm.kernels.fast.onward import MOST_STAYS
+from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.forecast import LEADING, by_sequence, count_repeats
 from pymc_nshmm.posterior.future import Future
@@ -73,7 +73,7 @@ def remaining_time(
     new_steps = NewSteps(fit, _count_steps(fit, future, group, steps))
     ahead = Future(Inputs(fit), new_steps, future, group)
     # A running stay has its durations already, and any exit ends it.
-    settled = until is None and not fit.reading.path.owner.op.rules.markov
+    settled = until is None and not fit.spec.path.owner.op.structure.markov
     groups = np.zeros((len(fit.lengths), 1), np.int64) if settled else ahead.groups
     job = f"Drawing {fit.size * repeats:,} waits for each of {len(fit.lengths):,} sequences"
     require_memory(24 * fit.size * repeats * len(fit.lengths), job, "Lower `samples`.")

@@ -5,32 +5,32 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from pymc_nshmm.graph.densities import with_data
-from pymc_nshmm.graph.evaluate import compile_values
-from pymc_nshmm.graph.path_graph import direct_ancestors
-from pymc_nshmm.graph.reading import Reading
-from pymc_nshmm.graph.state_axes import permute_states, state_axes
-from pymc_nshmm.kernels.memory import require_memory
+from pymc_nshmm.memory import require_memory
+from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.evaluate import compile_values
+from pymc_nshmm.spec.model_spec import ModelSpec
+from pymc_nshmm.spec.path_graph import direct_ancestors
+from pymc_nshmm.spec.state_axes import permute_states, state_axes
 
 
 def renumber_chains(
-    posterior: xr.Dataset, reading: Reading, orders: Mapping[int, Sequence[int]]
+    posterior: xr.Dataset, spec: ModelSpec, orders: Mapping[int, Sequence[int]]
 ) -> xr.Dataset:
     """As `renumber_draws`, with one order for all draws of the chain at each position."""
     draws = range(posterior.sizes["draw"])
     by_draw = {(chain, draw): order for chain, order in orders.items() for draw in draws}
-    return renumber_draws(posterior, reading, by_draw) if orders else posterior
+    return renumber_draws(posterior, spec, by_draw) if orders else posterior
 
 
 def renumber_draws(
-    posterior: xr.Dataset, reading: Reading, orders: Mapping[tuple[int, int], Sequence[int]]
+    posterior: xr.Dataset, spec: ModelSpec, orders: Mapping[tuple[int, int], Sequence[int]]
 ) -> xr.Dataset:
     """Return a copy in which, at each (chain, draw), new state k is old state ``order[k]``.
 
     The path and the variables with a state axis are permuted, and Deterministics recomputed.
     """
-    model, posterior = reading.model, posterior.transpose("chain", "draw", ...)
-    axes, path_name = state_axes(reading), reading.path.name
+    model, posterior = spec.model, posterior.transpose("chain", "draw", ...)
+    axes, path_name = state_axes(spec), spec.path.name
     derived = [variable for variable in model.deterministics if variable.name in posterior]
     stored = [variable.name for variable in model.free_RVs if variable.name in posterior]
     names = [*stored, *(variable.name for variable in derived)]
@@ -41,9 +41,9 @@ def renumber_draws(
     derive = compile_values(graphs, model.free_RVs, jit=False)
     unstored = {variable for variable in model.free_RVs if variable.name not in posterior}
     lacking = [sorted(v.name for v in unstored.intersection(direct_ancestors([g]))) for g in graphs]
-    stand_ins = reading.example_values() if any(lacking) else {}
+    stand_ins = spec.example_values() if any(lacking) else {}
     if path_name in stand_ins:
-        stand_ins[path_name] = np.arange(len(stand_ins[path_name])) % reading.n_states
+        stand_ins[path_name] = np.arange(len(stand_ins[path_name])) % spec.n_states
 
     for place, order in orders.items():
         old = stand_ins | {name: arrays[name][place].copy() for name in stored}

@@ -199,7 +199,7 @@ def _chosen(fit: Fit, var_names: Any) -> list[Variable]:
         variables = observed_dependents(fit, "form residuals", "Choose others with var_names=.")
     else:
         names = [var_names] if isinstance(var_names, str) else list(var_names)
-        observed = [v for v in fit.reading.dependents if v in fit.model.observed_RVs]
+        observed = [v for v in fit.spec.dependents if v in fit.model.observed_RVs]
         known = {whole_name(variable, fit.model): variable for variable in observed}
         if unknown := [name for name in names if name not in known]:
             raise ValueError(f"`var_names` has {unknown}, but the readings are {list(known)}.")

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from pymc_nshmm.chain import Chain
-from pymc_nshmm.kernels.durations import PMF, RESIDUAL, SURVIVAL
-from pymc_nshmm.kernels.memory import require_memory
-from pymc_nshmm.kernels.present import Present
-from pymc_nshmm.kernels.pruning import NEGLIGIBLE
-from pymc_nshmm.kernels.window import FIRST_WIDTH
-from pymc_nshmm.passes import ImpossibleDataError
+from pymc_nshmm.inference import ImpossibleDataError
+from pymc_nshmm.kernels.fast.durations import PMF, RESIDUAL, SURVIVAL
+from pymc_nshmm.kernels.fast.present import Present
+from pymc_nshmm.kernels.fast.pruning import NEGLIGIBLE
+from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
+from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.tables import logs_of, tables_to
 
 # An ongoing first stay is dropped once it is this many nats behind the later stays of its state.

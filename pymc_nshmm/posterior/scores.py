@@ -9,7 +9,7 @@ import xarray as xr
 
 from pymc_nshmm.builder.timeline import storable
 from pymc_nshmm.checks import check_choice
-from pymc_nshmm.kernels.memory import require_memory
+from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.outcomes import whole_name
 
@@ -67,7 +67,7 @@ def compute_log_likelihood(
         for row in () if informed.all() else scores:  # in place, as a copy may not fit
             row[: len(labels)] = row[informed]
         scores = scores[:, : len(labels)]
-    names = {whole_name(variable, fit.model) for variable in fit.reading.dependents}
+    names = {whole_name(variable, fit.model) for variable in fit.spec.dependents}
     coords = {name: fit.posterior[name].to_numpy() for name in ("chain", "draw")} | {dim: labels}
     array = xr.DataArray(scores.reshape(*fit.shape, -1), coords, list(coords))
     name = names.pop() if len(names) == 1 else "readings"
@@ -111,7 +111,7 @@ def one_step_scores(
 
 def _scores(fit: Fit, kind: str, informed: np.ndarray) -> Iterator[np.ndarray]:
     """Yield each draw's scores, and mark in `informed` the steps that hold data."""
-    if latent := [v.name for v in fit.reading.dependents if v in fit.model.free_RVs]:
+    if latent := [v.name for v in fit.spec.dependents if v in fit.model.free_RVs]:
         raise ValueError(
             f"The latent variables {latent} lie between the path and the readings, so summing out "
             "the path does not give the readings' density. Integrate them out in the likelihood, "

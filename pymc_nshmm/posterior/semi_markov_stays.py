@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_nshmm.chain import Chain
-from pymc_nshmm.kernels.durations import PMF, RESIDUAL
+from pymc_nshmm.kernels.fast.durations import PMF, RESIDUAL
 from pymc_nshmm.posterior.fit import Fit
 from pymc_nshmm.posterior.runs import Runs
 from pymc_nshmm.posterior.tables import logs_of, tables_to

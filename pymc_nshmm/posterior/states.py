@@ -9,13 +9,13 @@ import xarray as xr
 from pymc_nshmm.builder.timeline import storable
 from pymc_nshmm.chain import Chain
 from pymc_nshmm.checks import check_choice
-from pymc_nshmm.graph.data_key import DATA_KEY, data_key
-from pymc_nshmm.graph.evaluate import compile_values
-from pymc_nshmm.graph.replicates import follows_path
-from pymc_nshmm.kernels.memory import require_memory
+from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.coordinates import along
 from pymc_nshmm.posterior.diagnosis import findings, sample_stat, warn_of
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
+from pymc_nshmm.spec.data_key import DATA_KEY, data_key
+from pymc_nshmm.spec.evaluate import compile_values
+from pymc_nshmm.spec.replicates import follows_path
 
 PASSES = {"smoothed": Chain.smooth, "filtered": Chain.filter, "predicted": Chain.predict}
 
@@ -142,7 +142,7 @@ def sample_states(
         Fit(idata, model, "all", progressbar, pooled=False),
         np.random.default_rng(random_seed),
     )
-    warn_of(findings(idata, fit.whole, fit.reading.path.owner.op.rules.cap))
+    warn_of(findings(idata, fit.whole, fit.spec.path.owner.op.structure.cap))
     if fit.stored_paths is not None:
         return idata
     require_memory(
@@ -156,13 +156,13 @@ def sample_states(
 
     (dim,) = fit.model.named_vars_to_dims.get(fit.path_name, [f"{fit.path_name}_dim_0"])
     # These were drawn or computed along the old paths, if there were any.
-    outdated = [v.name for v in fit.model.unobserved_RVs if follows_path(v, fit.reading)]
+    outdated = [v.name for v in fit.model.unobserved_RVs if follows_path(v, fit.spec)]
     posterior = fit.whole.drop_vars(outdated, errors="ignore")
     stamps = storable(fit.labels([dim], fit.n_steps))
     if not np.array_equal(posterior.coords.get(dim, []), stamps):
         posterior = posterior.drop_dims(dim, errors="ignore")
     added = xr.DataArray(paths.reshape(*fit.shape, -1), {dim: stamps}, ("chain", "draw", dim))
-    added.attrs[DATA_KEY] = data_key(fit.model, fit.reading.path, posterior.data_vars)
+    added.attrs[DATA_KEY] = data_key(fit.model, fit.spec.path, posterior.data_vars)
     idata["posterior"] = posterior.assign({fit.path_name: added})
     return idata
 
@@ -192,9 +192,9 @@ def _best_draw(fit: Fit, rng: np.random.Generator) -> np.ndarray:
     if stored is not None and sampled and density is not None and density.shape == stored.shape[:2]:
         return stored[np.unravel_index(np.nanargmax(density), density.shape)].to_numpy()
 
-    reading = fit.reading
-    fit.load(reading.independent)
-    rest = compile_values([reading.log_density(reading.independent)], fit.model.free_RVs, jit=False)
+    spec = fit.spec
+    fit.load(spec.independent)
+    rest = compile_values([spec.log_density(spec.independent)], fit.model.free_RVs, jit=False)
     if stored is not None:
         stored = stored.isel(draw=fit.picked)
     best, highest = np.empty(0), -np.inf

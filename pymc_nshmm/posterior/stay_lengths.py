@@ -8,7 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.checks import require_count
-from pymc_nshmm.kernels.memory import require_memory
+from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.coordinates import with_labels
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
 from pymc_nshmm.posterior.markov_stays import MarkovStays, geometric
@@ -73,7 +73,7 @@ def stay_distributions(
     require_memory(16.0 * fit.size * fit.n_states * longest, job, "Lower `longest` or `max_draws`.")
     masses = np.array(
         [
-            lengths.masses(fit.reading.chain(values), own, longest)
+            lengths.masses(fit.spec.chain(values), own, longest)
             for values, own in zip(fit.values("Durations"), starts, strict=True)
         ]
     )
@@ -87,7 +87,7 @@ def stay_distributions(
 
 def stay_lengths(fit: Fit) -> MarkovStays | SemiMarkovStays:
     """What gives the distribution of stay lengths for this kind of chain."""
-    return MarkovStays(fit) if fit.reading.path.owner.op.rules.markov else SemiMarkovStays(fit)
+    return MarkovStays(fit) if fit.spec.path.owner.op.structure.markov else SemiMarkovStays(fit)
 
 
 def _kaplan_meier(ended: np.ndarray, cut_off: np.ndarray, longest: int) -> np.ndarray:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from pymc_nshmm.kernels.memory import require_room
-from pymc_nshmm.kernels.parameters import Parameters
-from pymc_nshmm.kernels.tables import Tables, build_tables
-from pymc_nshmm.kernels.wide import HUGE
+from pymc_nshmm.kernels.fast.memory import require_room
+from pymc_nshmm.kernels.fast.parameters import Parameters
+from pymc_nshmm.kernels.fast.tables import Tables, build_tables
+from pymc_nshmm.kernels.fast.wide import HUGE
 
 
 def tables_to(p: Parameters, width: int) -> Tables:

@@ -60,7 +60,7 @@ def transition_probabilities(
     number = None if group is None else Inputs(fit).group_number(group)
     matrices = []
     for values in fit.values("Transitions"):
-        chain = fit.reading.chain(values)
+        chain = fit.spec.chain(values)
         groups, ages = chain.weights.shape[:2]
         # (G, A, 1): the matrices that were asked for. Each state weighs them by its own moves.
         asked = np.ones((groups, ages, 1))
@@ -70,10 +70,10 @@ def transition_probabilities(
             asked[:, np.arange(ages) != min(age, ages) - 1] = 0
         counts = asked
         if asked.sum() > 1:
-            table = fit.reading.log_emissions(values)
+            table = fit.spec.log_emissions(values)
             moves = (
                 _moves(fit, chain, table)
-                if chain.rules.markov
+                if chain.structure.markov
                 else _exits(fit, chain, runs_of(chain.sample_path(table, rng), fit), number)
             )
             counts = _among(

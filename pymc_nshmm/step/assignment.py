@@ -6,24 +6,24 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.distributions.chain_rv import ChainRV
-from pymc_nshmm.frames import arguments_of
-from pymc_nshmm.graph.reading import read_model
+from pymc_nshmm.spec.model_spec import read_model
 from pymc_nshmm.step.call import Call
 from pymc_nshmm.step.plan import Plan
 from pymc_nshmm.step.validity import check_chain, check_priors, initial_parameters
+from pymc_nshmm.upstream.frames import arguments_of
 
 
 @lru_cache(maxsize=1)
 def _plan_for(model: pm.Model, *contents: Variable) -> Plan:
     """PyMC asks about each variable in turn, and then builds the step."""
-    reading, call = read_model(model), Call.running(model.root)
+    spec, call = read_model(model), Call.running(model.root)
     # Both the plan and PyMC's initial point draw a path, and would fail without naming the cause.
     for given in call.distinct_initvals if call else ():
-        values = initial_parameters(reading, given)
-        check_priors(reading, values)
-        check_chain(reading, values, "the initial point")
-    check_chain(reading, reading.placeholder_values(), "the centre of its priors")
-    return Plan(reading)
+        values = initial_parameters(spec, given)
+        check_priors(spec, values)
+        check_chain(spec, values, "the initial point")
+    check_chain(spec, spec.placeholder_values(), "the centre of its priors")
+    return Plan(spec)
 
 
 def _current_plan(model: pm.Model) -> Plan:

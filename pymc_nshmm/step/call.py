@@ -11,7 +11,7 @@ import pymc as pm
 from pymc.initial_point import convert_str_to_rv_dict
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.frames import arguments_of
+from pymc_nshmm.upstream.frames import arguments_of
 
 
 class Call:

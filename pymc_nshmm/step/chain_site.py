@@ -3,15 +3,15 @@
 import numpy as np
 
 from pymc_nshmm.checks import check_parameters
-from pymc_nshmm.graph.evaluate import Values
-from pymc_nshmm.graph.reading import Reading
-from pymc_nshmm.graph.selection import Pool
-from pymc_nshmm.kernels.counts import Counts, new_counts, recount, score_counts
-from pymc_nshmm.kernels.duration_moves import completed_stays
-from pymc_nshmm.kernels.emissions import add_at
-from pymc_nshmm.kernels.parameters import Parameters
-from pymc_nshmm.kernels.tails import LOG_TABLE, TABLE
+from pymc_nshmm.kernels.conjugate.duration_moves import completed_stays
+from pymc_nshmm.kernels.conjugate.emissions import add_at
+from pymc_nshmm.kernels.fast.counts import Counts, new_counts, recount, score_counts
+from pymc_nshmm.kernels.fast.parameters import Parameters
+from pymc_nshmm.kernels.fast.tails import LOG_TABLE, TABLE
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.spec.evaluate import Values
+from pymc_nshmm.spec.model_spec import ModelSpec
+from pymc_nshmm.spec.selection import Pool
 
 
 class ChainSite:
@@ -20,9 +20,9 @@ class ChainSite:
     n_stays: int
     longest_stay: int
 
-    def __init__(self, reading: Reading, example: Values) -> None:
-        chain = reading.chain(example)
-        self.p: Parameters = chain.parameters(len(example[reading.path.name]))
+    def __init__(self, spec: ModelSpec, example: Values) -> None:
+        chain = spec.chain(example)
+        self.p: Parameters = chain.parameters(len(example[spec.path.name]))
         self.fields = tuple(self.p)  # numba takes a plain tuple in half the time
         self._make_room(1)
         self.known_states = chain.known_states
@@ -31,12 +31,12 @@ class ChainSite:
         self.pools, self.index = {}, {}
         for role, tensor in zip(
             ["initial", "weights", "table" if tabled else "duration"],
-            reading.chain_inputs[:3],
+            spec.chain_inputs[:3],
             strict=True,
         ):
-            self.pools[role] = pool = Pool(reading.model.free_RVs, example)
+            self.pools[role] = pool = Pool(spec.model.free_RVs, example)
             power = 1 if role == "duration" and (families > LOG_TABLE).all() else None
-            self.index[role] = pool.positions(tensor, reading.path, example, power).copy()
+            self.index[role] = pool.positions(tensor, spec.path, example, power).copy()
         self._picks = list(zip(self.p[:3], self.pools.values(), self.index.values(), strict=True))
         # Where the density is not a product of the entries' powers, no Dirichlet draw is exact.
         self.closed = set()
@@ -70,7 +70,7 @@ class ChainSite:
     def row_sums(self, role: str, pool: np.ndarray) -> np.ndarray:
         return pool[self.index[role]].sum(axis=-1)
 
-    def add_evidence(
+    def add_sufficient_statistics(
         self,
         totals: np.ndarray,
         start: int,

@@ -10,7 +10,7 @@ from typing import Any
 
 from pymc.step_methods.compound import BlockedStep, CompoundStep, flatten_steps
 
-from pymc_nshmm.graph.evaluate import Values
+from pymc_nshmm.spec.evaluate import Values
 
 
 def take_place(step: BlockedStep) -> None:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.graph.densities import with_data
-from pymc_nshmm.graph.evaluate import Values, compile_values
-from pymc_nshmm.graph.reading import Reading
-from pymc_nshmm.graph.selection import Source, density_parents, value_parents
-from pymc_nshmm.kernels.duration_moves import update_durations
-from pymc_nshmm.kernels.tails import POISSON
+from pymc_nshmm.kernels.conjugate.duration_moves import update_durations
+from pymc_nshmm.kernels.fast.tails import POISSON
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.evaluate import Values, compile_values
+from pymc_nshmm.spec.model_spec import ModelSpec
+from pymc_nshmm.spec.selection import Source, density_parents, value_parents
 from pymc_nshmm.step.chain_site import ChainSite
 from pymc_nshmm.step.priors import PRIORS, Prior
 
@@ -25,29 +25,29 @@ class Use(NamedTuple):
     source: Source
 
 
-def find_uses(variable: Variable, reading: Reading, chain: ChainSite) -> list[Use]:
+def find_uses(variable: Variable, spec: ModelSpec, chain: ChainSite) -> list[Use]:
     """Every use of a variable, or none at all if one of them is not a plain pick."""
-    model, uses = reading.model, []
-    sites = {reading.path: chain} | reading.likelihood.recognised
+    model, uses = spec.model, []
+    sites = {spec.path: chain} | spec.likelihood.recognised
     for child in model.basic_RVs + model.potentials:
-        if child in reading.missing or variable not in density_parents(child):
+        if child in spec.missing or variable not in density_parents(child):
             continue
         if child not in sites:
             return []
         for role, pool in sites[child].pools.items():
             for source in pool.direct(variable):
-                if source is None or (child is reading.path and role in chain.closed):
+                if source is None or (child is spec.path and role in chain.closed):
                     return []
                 uses.append(Use(sites[child], role, source))
-    return [] if variable in reading.dependents else uses
+    return [] if variable in spec.dependents else uses
 
 
 def hyperparameters(
-    variable: Variable, reading: Reading, example: Values, convert: Callable[..., Any]
+    variable: Variable, spec: ModelSpec, example: Values, convert: Callable[..., Any]
 ) -> Callable[[Values], Any]:
     """`convert` of the parameters of a variable's prior, computed once if they are fixed."""
-    parameters = with_data(variable.owner.op.dist_params(variable.owner), reading.model)
-    function = compile_values(parameters, reading.model.free_RVs, jit=False)
+    parameters = with_data(variable.owner.op.dist_params(variable.owner), spec.model)
+    function = compile_values(parameters, spec.model.free_RVs, jit=False)
     if value_parents(parameters):
         return lambda values: convert(*function(values))
     fixed = convert(*function(example))
@@ -58,7 +58,7 @@ class Conjugate:
     """One variable under one of `PRIORS`."""
 
     def __init__(
-        self, variable: Variable, prior: Prior, uses: list[Use], reading: Reading, example: Values
+        self, variable: Variable, prior: Prior, uses: list[Use], spec: ModelSpec, example: Values
     ) -> None:
         self.variables, self.name = [variable], variable.name
         self.prior, self.uses, shape = prior, uses, example[variable.name].shape
@@ -70,7 +70,7 @@ class Conjugate:
             arrays = prior.hyperparameters(*(np.asarray(array, float) for array in parameters))
             return [np.broadcast_to(array, shape).flatten() for array in arrays]
 
-        self.hyperparameters = hyperparameters(variable, reading, example, flatten)
+        self.hyperparameters = hyperparameters(variable, spec, example, flatten)
         if self.draw is None:
             chain = uses[0].site
             entries = chain.index["duration"].ravel() - uses[0].source.start
@@ -106,7 +106,7 @@ class Conjugate:
             evidence = self._evidence
             evidence.fill(0.0)
             for site, role, source in self.uses:
-                site.add_evidence(evidence, source.start, role, values, path, random)
+                site.add_sufficient_statistics(evidence, source.start, role, values, path, random)
             values[self.name] = self.draw(prior, evidence, value, random, overrelax)
 
     def log_density(self, values: Values) -> tuple[float, float]:
@@ -123,11 +123,11 @@ def _picks_whole_rows(use: Use, example: np.ndarray) -> bool:
 
 
 def find_conjugates(
-    uses: dict[Variable, list[Use]], reading: Reading, example: Values
+    uses: dict[Variable, list[Use]], spec: ModelSpec, example: Values
 ) -> Iterator[Conjugate]:
     for variable, own in uses.items():
         for distribution, prior in PRIORS.items():
-            transform = reading.model.rvs_to_transforms[variable]
+            transform = spec.model.rvs_to_transforms[variable]
             if isinstance(variable.owner.op, distribution) and type(transform) is prior.transform:
                 draws = {prior.draws.get((use.role, use.source.power), False) for use in own}
                 if len(draws) > 1 or False in draws or (None in draws and len(own) > 1):
@@ -135,4 +135,4 @@ def find_conjugates(
                 if ("simplex", 1) not in prior.draws or all(
                     _picks_whole_rows(use, example[variable.name]) for use in own
                 ):
-                    yield Conjugate(variable, prior, own, reading, example)
+                    yield Conjugate(variable, prior, own, spec, example)

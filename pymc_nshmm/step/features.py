@@ -5,17 +5,17 @@ import pandas as pd
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.graph.counted import CountedLikelihood
-from pymc_nshmm.graph.evaluate import Values, evaluate
-from pymc_nshmm.graph.locality import element_steps
-from pymc_nshmm.graph.reading import Reading
+from pymc_nshmm.spec.emissions.counted import CountedLikelihood
+from pymc_nshmm.spec.evaluate import Values, evaluate
+from pymc_nshmm.spec.locality import element_steps
+from pymc_nshmm.spec.model_spec import ModelSpec
 
 MOST_COLUMNS = 40
 
 
-def _rows(variable: Variable, reading: Reading, example: Values) -> tuple[np.ndarray, np.ndarray]:
+def _rows(variable: Variable, spec: ModelSpec, example: Values) -> tuple[np.ndarray, np.ndarray]:
     """A dependent's readings, (R, C) with NaN where absent, and the step of each row."""
-    part = reading.likelihood.recognised.get(variable)
+    part = spec.likelihood.recognised.get(variable)
     if isinstance(part, CountedLikelihood):
         common = np.sort(np.argsort(-part.by_step.sum(axis=0), kind="stable")[:MOST_COLUMNS])
         steps = np.flatnonzero(np.diff(part.by_step.indptr))
@@ -23,8 +23,8 @@ def _rows(variable: Variable, reading: Reading, example: Values) -> tuple[np.nda
         return np.sqrt(counts) if part.role == "rate" else counts, steps
     if part is not None:
         return np.where(part.absent[part.kind], np.nan, part.readings), part.steps
-    steps = element_steps(reading.density(variable), reading.path, example)
-    (data,) = evaluate([reading.model.rvs_to_values[variable]], {})
+    steps = element_steps(spec.density(variable), spec.path, example)
+    (data,) = evaluate([spec.model.rvs_to_values[variable]], {})
     if data.shape[: steps.ndim] != steps.shape or not data.size:
         return np.empty((0, 1)), np.empty(0, int)
     data = data.reshape(steps.size, -1).astype(float)
@@ -34,12 +34,12 @@ def _rows(variable: Variable, reading: Reading, example: Values) -> tuple[np.nda
     return pd.DataFrame(data).rank().to_numpy(), steps.ravel()
 
 
-def features(reading: Reading, example: Values) -> np.ndarray:
+def features(spec: ModelSpec, example: Values) -> np.ndarray:
     """(T, F), standardised, and 0 where nothing was read."""
-    n_steps, columns = reading.likelihood.shape[0], []
-    for variable in reading.dependents:
-        if variable in reading.model.observed_RVs:
-            data, steps = _rows(variable, reading, example)
+    n_steps, columns = spec.likelihood.shape[0], []
+    for variable in spec.dependents:
+        if variable in spec.model.observed_RVs:
+            data, steps = _rows(variable, spec, example)
             channel = pd.Series(steps).groupby(steps).cumcount().to_numpy()
             for k in range(min(channel.max(initial=-1) + 1, MOST_COLUMNS)):
                 columns.append(np.full((n_steps, data.shape[1]), np.nan))

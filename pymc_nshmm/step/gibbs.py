@@ -12,12 +12,11 @@ from pymc.step_methods.compound import BlockedStep, Competence
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.checks import require_count
-from pymc_nshmm.frames import arguments_of
-from pymc_nshmm.graph.evaluate import Values
-from pymc_nshmm.graph.selection import value_parents
-from pymc_nshmm.kernels.parameters import longest_sequence
-from pymc_nshmm.kernels.window import FIRST_WIDTH
+from pymc_nshmm.kernels.fast.parameters import longest_sequence
+from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.spec.evaluate import Values
+from pymc_nshmm.spec.selection import value_parents
 from pymc_nshmm.step.acceptance import NOTHING_PROPOSED, Acceptance
 from pymc_nshmm.step.assignment import claims, take_plan
 from pymc_nshmm.step.call import Call
@@ -31,6 +30,7 @@ from pymc_nshmm.step.starts import Starts
 from pymc_nshmm.step.state import GibbsState
 from pymc_nshmm.step.storage import check_storage, check_sweeps
 from pymc_nshmm.step.writer import Writer
+from pymc_nshmm.upstream.frames import arguments_of
 
 # Up to these numbers of steps times states, a draw gets a second and a third sweep.
 CHEAP_TABLES = (30_000, 5_000)
@@ -141,7 +141,7 @@ class SemiMarkovGibbs(BlockedStep):
 
     def _build(self) -> None:
         model, plan = self.model, take_plan(self.model)
-        reading = plan.reading
+        spec = plan.spec
         wanted = [
             model[v] if isinstance(v, str) else model.values_to_rvs.get(v, v)
             for v in self._wanted or plan.variables
@@ -151,19 +151,19 @@ class SemiMarkovGibbs(BlockedStep):
                 f"`vars` holds {', '.join(strangers)}, for which SemiMarkovGibbs has no exact "
                 "update. Leave them out, and PyMC's own samplers take them."
             )
-        self.owned = [v for v in model.free_RVs if v in wanted + reading.missing + plan.determined]
+        self.owned = [v for v in model.free_RVs if v in wanted + spec.missing + plan.determined]
         self.others = [v for v in model.free_RVs if v not in self.owned]
         # Their bounds, and so their transformed values, may move with the path.
-        self._latent = [v for v in self.others if v in reading.dependents]
+        self._latent = [v for v in self.others if v in spec.dependents]
         self._vars = [model.rvs_to_values[v] for v in self.owned]
         self.var_names = tuple(v.name for v in self._vars)
         self.sampler = Sampler(plan)
         self.updates = plan.updates(self.owned)
-        self.imputers = [imputer(variable, reading) for variable in reading.missing]
-        self.moves_path = reading.path in self.owned
+        self.imputers = [imputer(variable, spec) for variable in spec.missing]
+        self.moves_path = spec.path in self.owned
         self.sweeps = self._sweeps or 1 + sum(self.sampler.table.size <= n for n in CHEAP_TABLES)
         self._call, self.starts = None, Starts(self.sampler, None)
-        self._writer = Writer([v for v in self.owned if v not in reading.missing], model)
+        self._writer = Writer([v for v in self.owned if v not in spec.missing], model)
         self._jacobian = Jacobian(plan)
         self._rates = [u for u in self.updates if isinstance(u, Conjugate) and u.proposed]
         names = [variable.name for update in self.updates for variable in update.variables]
@@ -261,7 +261,7 @@ class SemiMarkovGibbs(BlockedStep):
         """The point with the step's own variables, and some of the others, as they now are."""
         sampler = self.sampler
         point = point | self._writer.to_point(sampler.values)
-        if changed := others + sampler.reading.missing:
+        if changed := others + sampler.spec.missing:
             point |= sampler.symmetry.transformed.to_point(changed, sampler.values)
         self._written = [point[name].tobytes() for name in self.var_names]
         return point

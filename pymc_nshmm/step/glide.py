@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from pymc.step_methods.state import WithSamplingState
 
-from pymc_nshmm.graph.evaluate import Values
+from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.step.sampler import Sampler
 from pymc_nshmm.step.state import GlideState
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from pymc.distributions.transforms import CholeskyCovTransform, log, simplex
 
-from pymc_nshmm.graph.densities import with_data
-from pymc_nshmm.graph.evaluate import Values, compile_values
+from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.step.plan import Plan
 
 
@@ -17,7 +17,7 @@ class Jacobian:
     """
 
     def __init__(self, plan: Plan) -> None:
-        model, graphs = plan.reading.model, []
+        model, graphs = plan.spec.model, []
         self.constant = 0.0
         self.slopes: dict[str, np.ndarray] = {}
         for variable in model.free_RVs:

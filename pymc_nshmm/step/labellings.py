@@ -7,7 +7,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans2, vq
 from scipy.ndimage import uniform_filter1d
 
-from pymc_nshmm.graph.symmetry import swap_order
+from pymc_nshmm.spec.symmetry import swap_order
 
 MOST_CLUSTERED = 3000
 

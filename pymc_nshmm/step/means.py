@@ -8,10 +8,10 @@ from pytensor.graph.basic import Variable
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from pymc_nshmm.graph.evaluate import Values
-from pymc_nshmm.graph.reading import Reading
-from pymc_nshmm.kernels.gaussian import add_factors, solve_blocks
+from pymc_nshmm.kernels.conjugate.gaussian import add_factors, solve_blocks
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.spec.evaluate import Values
+from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.step.conjugate import Use, hyperparameters
 
 
@@ -29,7 +29,7 @@ class Means:
     Entries that share no factor are independent, so the draw is solved block by block.
     """
 
-    def __init__(self, uses: dict[Variable, list[Use]], reading: Reading, example: Values) -> None:
+    def __init__(self, uses: dict[Variable, list[Use]], spec: ModelSpec, example: Values) -> None:
         self.variables, self.size = list(uses), 0
         own = []
         lookups: dict[Any, np.ndarray] = {}
@@ -47,7 +47,7 @@ class Means:
         place = self._lay_out_blocks([*own, *seen.values()])
         self.sites = [(site, place[entries]) for site, entries in seen.items()]
         self.priors = [
-            (variable.name, place[entries], _prior(variable, reading, example))
+            (variable.name, place[entries], _prior(variable, spec, example))
             for variable, entries in zip(uses, own, strict=True)
         ]
 
@@ -101,7 +101,7 @@ def _width(variable: Variable, value: np.ndarray) -> int:
     return value.shape[-1] if variable.owner.op.ndim_supp else 1
 
 
-def _prior(variable: Variable, reading: Reading, example: Values) -> Any:
+def _prior(variable: Variable, spec: ModelSpec, example: Values) -> Any:
     """The means (1, F, C) of a prior's factors, their whitening, and its log normaliser."""
     shape, multivariate = example[variable.name].shape, variable.owner.op.ndim_supp > 0
     width = _width(variable, example[variable.name])
@@ -114,4 +114,4 @@ def _prior(variable: Variable, reading: Reading, example: Values) -> Any:
         constant = np.log(np.abs(whitening.diagonal(0, 2, 3)) / np.sqrt(2 * np.pi)).sum()
         return np.broadcast_to(mean, shape).reshape(1, -1, width), whitening, constant
 
-    return hyperparameters(variable, reading, example, convert)
+    return hyperparameters(variable, spec, example, convert)

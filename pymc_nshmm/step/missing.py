@@ -9,16 +9,16 @@ from pymc.distributions.distribution import PartialObservedRV
 from pymc.pytensorf import find_rng_nodes, replace_rng_nodes
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.graph.densities import log_density, with_data
-from pymc_nshmm.graph.evaluate import Values, compile_values, evaluate, substitute, unnamed_copy
-from pymc_nshmm.graph.reading import Reading
+from pymc_nshmm.spec.densities import log_density, with_data
+from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate, substitute, unnamed_copy
+from pymc_nshmm.spec.model_spec import ModelSpec
 
 
 class MissingChannels:
     """Of a multivariate Normal, given the channels that were read."""
 
-    def __init__(self, variable: Variable, reading: Reading) -> None:
-        model, (whole, mask) = reading.model, variable.owner.inputs
+    def __init__(self, variable: Variable, spec: ModelSpec) -> None:
+        model, (whole, mask) = spec.model, variable.owner.inputs
         absent, present = evaluate([mask, model.rvs_to_values[variable.owner.outputs[0]]], {})
         readings = np.zeros(absent.shape)
         readings[~absent] = present
@@ -49,15 +49,13 @@ class MissingChannels:
 class MissingReadings:
     """Of any distribution, where they are independent of those that were read."""
 
-    def __init__(self, variable: Variable, reading: Reading) -> None:
-        model, self.name = reading.model, variable.name
+    def __init__(self, variable: Variable, spec: ModelSpec) -> None:
+        model, self.name = spec.model, variable.name
         inputs = {free: free.type(name=free.name) for free in model.free_RVs}
         draw = substitute(with_data([unnamed_copy(variable)], model), inputs)
         self.inputs = [free.name for free in inputs]
         (draw,) = replace_rng_nodes(draw)
-        (density,) = substitute(
-            [_conditional_density(variable, reading)], inputs | {variable: draw}
-        )
+        (density,) = substitute([_conditional_density(variable, spec)], inputs | {variable: draw})
         self.function = pm.compile(list(inputs.values()), [draw, density], on_unused_input="ignore")
         self.generators = find_rng_nodes([draw])
 
@@ -68,18 +66,18 @@ class MissingReadings:
         return float(density)
 
 
-def _conditional_density(variable: Variable, reading: Reading) -> Variable:
+def _conditional_density(variable: Variable, spec: ModelSpec) -> Variable:
     node = variable.owner
     if isinstance(node.op, PartialObservedRV) and node.op.ndim_supp:
         # PyMC books the density of every row of vectors, read or not, to the observed part.
-        rows = log_density(node.outputs[0], reading.model, ())
+        rows = log_density(node.outputs[0], spec.model, ())
         (absent,) = evaluate([node.inputs[1]], {})
         return rows[absent.any(tuple(range(-node.op.ndim_supp, 0))).ravel()].sum()
-    return log_density(variable, reading.model, ()).sum()
+    return log_density(variable, spec.model, ()).sum()
 
 
-def imputer(variable: Variable, reading: Reading) -> MissingChannels | MissingReadings:
+def imputer(variable: Variable, spec: ModelSpec) -> MissingChannels | MissingReadings:
     node = variable.owner
     if isinstance(node.op, PartialObservedRV) and isinstance(node.inputs[0].owner.op, pm.MvNormal):
-        return MissingChannels(variable, reading)
-    return MissingReadings(variable, reading)
+        return MissingChannels(variable, spec)
+    return MissingReadings(variable, spec)

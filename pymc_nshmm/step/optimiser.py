@@ -8,22 +8,22 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
 from scipy.optimize import minimize
 
-from pymc_nshmm.graph.densities import with_data
-from pymc_nshmm.graph.evaluate import Values, compile_values, substitute
-from pymc_nshmm.graph.reading import Reading
-from pymc_nshmm.graph.transformed import Transformed
+from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.evaluate import Values, compile_values, substitute
+from pymc_nshmm.spec.model_spec import ModelSpec
+from pymc_nshmm.spec.transformed import Transformed
 
 
 class Optimiser:
     """A few L-BFGS steps on `variables`, in the density of their priors and of `children`."""
 
     def __init__(
-        self, variables: Sequence[Variable], children: Sequence[Variable], reading: Reading
+        self, variables: Sequence[Variable], children: Sequence[Variable], spec: ModelSpec
     ) -> None:
-        model = reading.model
+        model = spec.model
         self.variables, self.transformed = variables, Transformed(model)
         self.free = [model.rvs_to_values[v].type(name=f"free {v.name}") for v in variables]
-        density, natural = reading.log_density([*variables, *children]), {}
+        density, natural = spec.log_density([*variables, *children]), {}
         for variable, free in zip(variables, self.free, strict=True):
             natural[variable] = free
             if (transform := model.rvs_to_transforms[variable]) is not None:

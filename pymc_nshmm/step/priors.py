@@ -1,7 +1,7 @@
 """The conjugate priors: how each absorbs its evidence, its density, and its transform.
 
 Hyperparameters and evidence arrive flat, with one entry per entry of the variable. A draw
-returns a new array. With `overrelax` it may reflect the present value, as in `kernels/variates.py`.
+returns a new array. With `overrelax` it may reflect the present value (Adler 1981).
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from scipy.special import betaln, multigammaln
 
 from pymc_nshmm.distributions import InverseWishart, TransitionWeights
 from pymc_nshmm.distributions.transition_weights import WeightsTransform
-from pymc_nshmm.kernels.variates import (
+from pymc_nshmm.kernels.conjugate.variates import (
     dirichlet_density,
     gamma_density,
     move_dirichlets,
@@ -128,7 +128,7 @@ class Prior(NamedTuple):
 _FOR_GAMMA: dict[tuple[str, float], Any] = {
     ("rate", 1): _draw_rate,
     ("variance", -1): _draw_precision,
-    ("duration", 1): None,  # see `kernels/duration_moves.py`
+    ("duration", 1): None,  # see `kernels/conjugate/duration_moves.py`
     ("duration", -1): None,
 }
 _FOR_DIRICHLET: dict[tuple[str, float], Any] = dict.fromkeys(

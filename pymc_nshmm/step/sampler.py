@@ -6,17 +6,17 @@ from functools import cached_property
 import numpy as np
 from pymc.step_methods.state import WithSamplingState
 
-from pymc_nshmm.graph.evaluate import Values, compile_values
-from pymc_nshmm.graph.symmetry import Symmetry, swap_order
-from pymc_nshmm.kernels.emissions import along_path
-from pymc_nshmm.kernels.local_moves import segment_move, site_move
-from pymc_nshmm.kernels.messages import Messages, new_messages
-from pymc_nshmm.kernels.parameters import VALID, find_fault, restrict
-from pymc_nshmm.kernels.tables import build_tables, whole_width
-from pymc_nshmm.kernels.variates import next_seed
-from pymc_nshmm.kernels.window import FIRST_WIDTH
-from pymc_nshmm.passes import draw_path
+from pymc_nshmm.inference import draw_path
+from pymc_nshmm.kernels.conjugate.emissions import along_path
+from pymc_nshmm.kernels.conjugate.variates import next_seed
+from pymc_nshmm.kernels.fast.local_moves import segment_move, site_move
+from pymc_nshmm.kernels.fast.messages import Messages, new_messages
+from pymc_nshmm.kernels.fast.parameters import VALID, find_fault, restrict
+from pymc_nshmm.kernels.fast.tables import build_tables, whole_width
+from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.spec.evaluate import Values, compile_values
+from pymc_nshmm.spec.symmetry import Symmetry, swap_order
 from pymc_nshmm.step.plan import Plan, Update
 from pymc_nshmm.step.state import SamplerState
 
@@ -29,17 +29,17 @@ class Sampler(WithSamplingState):
     path: np.ndarray
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.chain, self.reading = plan, plan.chain, plan.reading
-        self.symmetry = Symmetry(self.reading)
+        self.plan, self.chain, self.spec = plan, plan.chain, plan.spec
+        self.symmetry = Symmetry(self.spec)
         self.updates = plan.updates(plan.conjugate_variables)
         self.table = np.empty(plan.likelihood.shape)
         self.random, self.width = Randomness.of(np.random.default_rng(0)), FIRST_WIDTH
         self.values: Values = {}
-        others = [v for v in self.reading.independent if v not in plan.conjugate_variables]
+        others = [v for v in self.spec.independent if v not in plan.conjugate_variables]
         self._other_density: Callable[[Values], list[np.ndarray]] | None = None
         if others:
-            density = self.reading.log_density(others)
-            self._other_density = compile_values([density], self.reading.model.free_RVs)
+            density = self.spec.log_density(others)
+            self._other_density = compile_values([density], self.spec.model.free_RVs)
 
     @property
     def sampling_state(self) -> SamplerState:
@@ -61,12 +61,12 @@ class Sampler(WithSamplingState):
     def load(self, values: Values) -> None:
         """Take new values of everything. The table is stale until the next `read`."""
         self.values = dict(values)
-        self.path = self.values[self.reading.path.name] = values[self.reading.path.name].copy()
+        self.path = self.values[self.spec.path.name] = values[self.spec.path.name].copy()
         self.chain.read(self.values)
         self.chain.count(self.path)
 
     def snapshot(self) -> Values:
-        return self.values | {self.reading.path.name: self.path.copy()}
+        return self.values | {self.spec.path.name: self.path.copy()}
 
     def read(self) -> None:
         self.chain.read(self.values)
@@ -99,7 +99,7 @@ class Sampler(WithSamplingState):
     def mend_path(self) -> None:
         """If the path is impossible, take the nearest that is not. That spoils the table."""
         if not np.isfinite(self.log_path_and_readings()):
-            self.table -= 30 * (self.path[:, None] != np.arange(self.reading.n_states))
+            self.table -= 30 * (self.path[:, None] != np.arange(self.spec.n_states))
             self.draw_path()
 
     def move_locally(self, move: str) -> float:
@@ -117,7 +117,7 @@ class Sampler(WithSamplingState):
 
         Return whether they did, or None if the model treats them alike, so that nothing is tried.
         """
-        rng, n_states = self.random.rng, self.reading.n_states
+        rng, n_states = self.random.rng, self.spec.n_states
         order = order or swap_order(n_states, *rng.integers(n_states, size=2))
         threshold = np.log(rng.random()) if threshold is None else threshold
         if self.symmetry.holds(order):

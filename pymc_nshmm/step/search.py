@@ -13,11 +13,11 @@ from pymc.distributions.transforms import Ordered
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.chain import Chain
-from pymc_nshmm.graph.evaluate import Values
-from pymc_nshmm.graph.selection import density_parents
-from pymc_nshmm.graph.symmetry import best_match, swap_order
-from pymc_nshmm.kernels.variates import next_seed
-from pymc_nshmm.passes import draw_path
+from pymc_nshmm.inference import draw_path
+from pymc_nshmm.kernels.conjugate.variates import next_seed
+from pymc_nshmm.spec.evaluate import Values
+from pymc_nshmm.spec.selection import density_parents
+from pymc_nshmm.spec.symmetry import best_match, swap_order
 from pymc_nshmm.step.features import features
 from pymc_nshmm.step.labellings import agreement, first_labellings, name_clusters, rearrangements
 from pymc_nshmm.step.optimiser import Optimiser
@@ -34,15 +34,15 @@ class Found(NamedTuple):
 
 class Search:
     def __init__(self, sampler: Sampler) -> None:
-        self.sampler, plan, reading = sampler, sampler.plan, sampler.reading
+        self.sampler, plan, spec = sampler, sampler.plan, sampler.spec
         self.n_steps, self.n_states = plan.likelihood.shape
-        self.features = features(reading, plan.example)
-        read = set().union(*map(density_parents, reading.dependents))
-        self.for_readings = self._optimiser(read, reading.dependents)
-        self.for_chain = self._optimiser(plan.chain_parents - read, [reading.path])
+        self.features = features(spec, plan.example)
+        read = set().union(*map(density_parents, spec.dependents))
+        self.for_readings = self._optimiser(read, spec.dependents)
+        self.for_chain = self._optimiser(plan.chain_parents - read, [spec.path])
         self.ordered = [
             variable
-            for variable, transform in reading.model.rvs_to_transforms.items()
+            for variable, transform in spec.model.rvs_to_transforms.items()
             if any(
                 isinstance(t, Ordered) for t in getattr(transform, "transform_list", [transform])
             )
@@ -51,14 +51,14 @@ class Search:
         self.effort = float(np.clip(FULL_EFFORT_STEPS / self.n_steps / dearness, 1 / 3, 1))
 
     def _optimiser(self, parents: set[Variable], children: list[Variable]) -> list[Any]:
-        plan, reading = self.sampler.plan, self.sampler.reading
+        plan, spec = self.sampler.plan, self.sampler.spec
         variables = [
             v
-            for v in reading.model.free_RVs
+            for v in spec.model.free_RVs
             if v in parents and v not in plan.variables and v.dtype == "float64"
         ]
         try:
-            return [Optimiser(variables, children, reading)] if variables else []
+            return [Optimiser(variables, children, spec)] if variables else []
         except (NotImplementedError, TypeError):
             return []  # no gradient: those variables start where PyMC puts them
 
@@ -100,7 +100,7 @@ class Search:
 
     def renumber(self, values: Values, pivot: np.ndarray) -> Values:
         """The mode that `run` just found, numbered like `pivot` if that costs no density."""
-        sampler, path = self.sampler, values[self.sampler.reading.path.name]
+        sampler, path = self.sampler, values[self.sampler.spec.path.name]
         matches = agreement(pivot, path, self.n_states)
         order = best_match(matches)
         if not sampler.symmetry.holds(order):
@@ -108,7 +108,7 @@ class Search:
             found = self._attempt(self._from_labels, np.argsort(order)[path], 20, 5)
             found = self._attempt(self._sweep, found.values, 10)
             noise = 2 * np.sqrt(self.n_states) + 2
-            allowance = 0 if sampler.reading.ordering is None else ORDER_BY_NATS
+            allowance = 0 if sampler.spec.ordering is None else ORDER_BY_NATS
             if found.score > self.best.score - noise - allowance:
                 return found.values
         return sampler.symmetry.permute(values, sampler.symmetry.best_order(matches))
@@ -141,7 +141,7 @@ class Search:
     def _from_labels(self, labels: np.ndarray, mean_stay: float, rounds: int) -> Found:
         sampler, known = self.sampler, self.sampler.chain.known_states
         labels = np.where(known >= 0, known, labels) if known.size else labels
-        sampler.load(self.start | {sampler.reading.path.name: labels.astype(sampler.path.dtype)})
+        sampler.load(self.start | {sampler.spec.path.name: labels.astype(sampler.path.dtype)})
 
         # Fixed, long stays let the states settle on regimes before they can chase noise.
         leaving = self.moves / mean_stay

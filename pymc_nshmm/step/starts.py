@@ -8,11 +8,11 @@ from pymc.initial_point import make_initial_point_fn
 from pymc.step_methods.state import WithSamplingState
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.graph.evaluate import Values
-from pymc_nshmm.graph.selection import density_parents
-from pymc_nshmm.graph.symmetry import best_match, state_means
-from pymc_nshmm.passes import ImpossibleDataError
+from pymc_nshmm.inference import ImpossibleDataError
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.spec.evaluate import Values
+from pymc_nshmm.spec.selection import density_parents
+from pymc_nshmm.spec.symmetry import best_match, state_means
 from pymc_nshmm.step.call import Call
 from pymc_nshmm.step.labellings import agreement
 from pymc_nshmm.step.sampler import Sampler
@@ -33,23 +33,23 @@ class Starts(WithSamplingState):
     _state_class = StartsState
 
     def __init__(self, sampler: Sampler, call: Call | None, search: bool = False) -> None:
-        self.sampler, self.call, reading = sampler, call, sampler.reading
+        self.sampler, self.call, spec = sampler, call, sampler.spec
         self.search: Search | None = None
         self.pivot: np.ndarray | None = None
-        self.aligns, self.agreement = False, np.zeros((reading.n_states, reading.n_states))
+        self.aligns, self.agreement = False, np.zeros((spec.n_states, spec.n_states))
         for given in call.distinct_initvals if call else ():
-            self._check(initial_parameters(reading, given))
+            self._check(initial_parameters(spec, given))
         # A latent variable per step has no value yet that could tell the states apart.
-        latent = any(variable in reading.model.free_RVs for variable in reading.dependents)
-        if call and search and not latent and reading.n_states > 1:
+        latent = any(variable in spec.model.free_RVs for variable in spec.dependents)
+        if call and search and not latent and spec.n_states > 1:
             self.search = Search(sampler)
             if len(call.rngs) > 1:
                 with self._suspecting_the_start():
                     self.pivot = self._find_pivot(self.search, call)
 
     def _check(self, values: Values) -> None:
-        check_priors(self.sampler.reading, values)
-        check_likelihoods(self.sampler.reading, values)
+        check_priors(self.sampler.spec, values)
+        check_likelihoods(self.sampler.spec, values)
 
     @contextmanager
     def _suspecting_the_start(self) -> Iterator[None]:
@@ -57,9 +57,9 @@ class Starts(WithSamplingState):
         try:
             yield
         except ImpossibleDataError as error:
-            plan, reading = self.sampler.plan, self.sampler.reading
-            parents = plan.chain_parents.union(*map(density_parents, reading.dependents))
-            movable = [v for v in reading.model.free_RVs if v in parents - set(plan.variables)]
+            plan, spec = self.sampler.plan, self.sampler.spec
+            parents = plan.chain_parents.union(*map(density_parents, spec.dependents))
+            movable = [v for v in spec.model.free_RVs if v in parents - set(plan.variables)]
             if not movable:
                 raise
             raise ImpossibleDataError(
@@ -68,42 +68,42 @@ class Starts(WithSamplingState):
             ) from None
 
     def _find_pivot(self, search: Search, call: Call) -> np.ndarray:
-        sampler, reading, given = self.sampler, self.sampler.reading, call.initvals[0]
+        sampler, spec, given = self.sampler, self.sampler.spec, call.initvals[0]
         sampler.random, start = Randomness.of(np.random.default_rng(0)), sampler.plan.example
         if given:
-            point = make_initial_point_fn(model=reading.model, overrides=given)(0)
-            start = sampler.symmetry.transformed.from_point(reading.model.free_RVs, point, {})
+            point = make_initial_point_fn(model=spec.model, overrides=given)(0)
+            start = sampler.symmetry.transformed.from_point(spec.model.free_RVs, point, {})
             self.check_path(start)
-        path = search.run(start, ())[reading.path.name]
+        path = search.run(start, ())[spec.path.name]
         if not (call.shares_initvals and self._tell_states_apart(start, given)):
             return self._sorted(search, path)
-        matches = agreement(self._begin(start, given)[reading.path.name], path, reading.n_states)
+        matches = agreement(self._begin(start, given)[spec.path.name], path, spec.n_states)
         return np.argsort(sampler.symmetry.best_order(matches))[path]
 
     def _sorted(self, search: Search, path: np.ndarray) -> np.ndarray:
         """Number the states by `order_by` or their first reading, to mean the same next time."""
-        if (column := self.sampler.reading.ordering) is not None:
+        if (column := self.sampler.spec.ordering) is not None:
             return state_means(np.eye(search.n_states)[path], column).argsort().argsort()[path]
         matches = np.eye(search.n_states)[search.sorted_states(path, by_spread=False)]
         return np.argsort(self.sampler.symmetry.best_order(matches))[path]
 
     def _tell_states_apart(self, values: Values, given: Collection[Variable]) -> bool:
-        order = np.roll(np.arange(self.sampler.reading.n_states), 1).tolist()
+        order = np.roll(np.arange(self.sampler.spec.n_states), 1).tolist()
         moved = self.sampler.symmetry.permute(values, order)
         return any(not np.array_equal(moved[v.name], values[v.name]) for v in given)
 
     def check_path(self, values: Values) -> None:
-        path, n_states = values[self.sampler.reading.path.name], self.sampler.reading.n_states
+        path, n_states = values[self.sampler.spec.path.name], self.sampler.spec.n_states
         if path.shape != self.sampler.table.shape[:1] or path.min() < 0 or path.max() >= n_states:
             raise ValueError(
-                f"The initial value of '{self.sampler.reading.path.name}' must hold one state from "
+                f"The initial value of '{self.sampler.spec.path.name}' must hold one state from "
                 f"0 to {n_states - 1} for each of its {len(self.sampler.table)} steps. Correct "
                 "`initvals`, or leave it out."
             )
 
     def begin(self, values: Values, chain: int) -> Values:
         """The values from which a chain makes its first sweep."""
-        call, n_states = self.call, self.sampler.reading.n_states
+        call, n_states = self.call, self.sampler.spec.n_states
         given = call.initvals[chain] if call else {}
         # Initial values for this chain alone choose its labels.
         own_labels = call and not call.shares_initvals and self._tell_states_apart(values, given)
@@ -116,17 +116,17 @@ class Starts(WithSamplingState):
         if given or not self.search:
             return values
         if self.pivot is None:  # a lone chain is its own
-            self.pivot = self._sorted(self.search, values[self.sampler.reading.path.name])
+            self.pivot = self._sorted(self.search, values[self.sampler.spec.path.name])
         return self.search.renumber(values, self.pivot)
 
     def _begin(self, values: Values, given: Collection[Variable]) -> Values:
-        sampler, reading = self.sampler, self.sampler.reading
+        sampler, spec = self.sampler, self.sampler.spec
         sampler.load(values)
         sampler.chain.check()
-        if self.search and reading.path not in given:
+        if self.search and spec.path not in given:
             return self.search.run(values, given)
         sampler.read()
-        if self.call and reading.path not in given:
+        if self.call and spec.path not in given:
             sampler.draw_path()  # PyMC's is from the prior, and would pull the parameters to it
         else:
             sampler.mend_path()

@@ -6,7 +6,7 @@ import numpy as np
 from pymc.step_methods.compound import StepMethodState
 from pymc.step_methods.state import DataClassState
 
-from pymc_nshmm.graph.evaluate import Values
+from pymc_nshmm.spec.evaluate import Values
 
 
 @dataclass(kw_only=True)

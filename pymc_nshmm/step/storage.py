@@ -6,10 +6,11 @@ from typing import Any
 
 from pytensor.graph.traversal import ancestors
 
-from pymc_nshmm.graph.densities import with_data
-from pymc_nshmm.graph.evaluate import evaluate
-from pymc_nshmm.kernels.memory import message_arrays, readable, require_memory, require_room
-from pymc_nshmm.kernels.window import FIRST_WIDTH
+from pymc_nshmm.kernels.fast.memory import message_arrays, require_room
+from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
+from pymc_nshmm.memory import readable, require_memory
+from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.evaluate import evaluate
 from pymc_nshmm.step.plan import Plan
 
 logger = logging.getLogger("pymc.nshmm")
@@ -26,7 +27,7 @@ def check_sweeps(plan: Plan, call: dict[str, Any], moves: Sequence[str]) -> None
 
 def check_storage(plan: Plan, call: dict[str, Any]) -> None:
     """`call` holds the arguments of `pm.sample`."""
-    model, path, chosen = plan.reading.model, plan.reading.path, call.get("var_names")
+    model, path, chosen = plan.spec.model, plan.spec.path, call.get("var_names")
     names = [v.name for v in model.unobserved_value_vars] if chosen is None else chosen
     stores_path = path.name in names
     # Such as mu[z], or a whole series of readings of which PyMC imputes one.
@@ -40,7 +41,7 @@ def check_storage(plan: Plan, call: dict[str, Any]) -> None:
     needed = per_draw * call["chains"] * (tune + 2 * call["draws"])
     steps, listed = len(plan.example[path.name]), ", ".join(repr(v.name) for v in stored)
     job = f"Storing {listed} over {steps:,} steps in every draw"
-    dropped = set(following) - set(model.free_RVs).intersection(plan.reading.dependents)
+    dropped = set(following) - set(model.free_RVs).intersection(plan.spec.dependents)
     wanted = [v.name for v in model.unobserved_RVs if v not in dropped]
     remedy = f"Keep only the rest, with pm.sample(var_names={wanted})."
     if stores_path and chosen is None:

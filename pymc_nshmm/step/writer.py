@@ -9,8 +9,8 @@ from pymc.distributions.transforms import CholeskyCovTransform, log, logodds, si
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.distributions.transition_weights import WeightsTransform
-from pymc_nshmm.graph.evaluate import Values
-from pymc_nshmm.kernels.variates import centred_logs
+from pymc_nshmm.kernels.conjugate.variates import centred_logs
+from pymc_nshmm.spec.evaluate import Values
 
 
 def _centred_logs(transform: Any, value: np.ndarray) -> np.ndarray:

@@ -6,8 +6,8 @@ import xarray as xr
 from scipy import stats
 
 from pymc_nshmm.builder import build_model, built_from, with_data
-from pymc_nshmm.graph.evaluate import evaluate
-from pymc_nshmm.graph.reading import read_model
+from pymc_nshmm.spec.evaluate import evaluate
+from pymc_nshmm.spec.model_spec import read_model
 
 RNG = np.random.default_rng(0)
 T = 60
@@ -29,8 +29,8 @@ def prior_draw(model, seed=0):
 
 
 def log_emissions(model, values):
-    reading = read_model(model)
-    return reading.log_emissions(reading.example_values() | values)
+    spec = read_model(model)
+    return spec.log_emissions(spec.example_values() | values)
 
 
 def families(model):
@@ -224,9 +224,9 @@ def test_paths_obey_known_labels_and_allowed_moves(durations):
         allowed={"a": "b", "b": ["c"]},
         known_states="label",
     )
-    reading = read_model(model)
+    spec = read_model(model)
     assert built_from(model).known.tolist() == [-1] * 20 + [1] + [-1] * 39
-    values = reading.example_values()
+    values = spec.example_values()
 
     def possible(*lengths):
         path = np.repeat([0, 1, 2, 0], lengths)
@@ -262,9 +262,9 @@ def test_priors_by_name():
     ],
 )
 def test_chain_options_give_a_proper_chain(n_states, options):
-    reading = read_model(build_model(FRAME[["a", "on"]], n_states, **options))
-    values = reading.example_values()
-    smoothed = reading.chain(values).smooth(reading.log_emissions(values))
+    spec = read_model(build_model(FRAME[["a", "on"]], n_states, **options))
+    values = spec.example_values()
+    smoothed = spec.chain(values).smooth(spec.log_emissions(values))
     np.testing.assert_allclose(smoothed.sum(axis=1), np.ones(T))
 
 

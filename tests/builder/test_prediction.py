@@ -12,7 +12,7 @@ from pymc_nshmm.builder import (
     simulate_future,
     with_data,
 )
-from pymc_nshmm.graph.reading import read_model
+from pymc_nshmm.spec.model_spec import read_model
 
 RNG = np.random.default_rng(1)
 FRAME = pd.DataFrame(
@@ -54,9 +54,9 @@ def test_live_rows_equal_the_models_table(covariance):
     frame = frame.drop(frame.index[37])
     model = build_model(frame, 2, lags=2, covariates="x", covariance=covariance)
     draws = draws_of(model, 3)
-    reading = read_model(model)
+    spec = read_model(model)
     last = {name: draws[name].values[0, 2] for name in draws.data_vars}
-    table = reading.log_emissions(reading.example_values() | last)
+    table = spec.log_emissions(spec.example_values() | last)
 
     live = LiveEmissions(with_data(model, frame[:30]), draws, after=0)
     feed = [frame.loc[t] if t in frame.index else None for t in FRAME.index[30:]]

@@ -127,7 +127,7 @@ def test_fixed_numbers_go_by_their_labels():
     ],
 )
 def test_the_first_stay_is_ongoing_unless_a_state_is_absorbing(options, ongoing):
-    assert build_model(Y, 2, **options)["z"].owner.op.rules.ongoing == ongoing
+    assert build_model(Y, 2, **options)["z"].owner.op.structure.ongoing == ongoing
 
 
 @pytest.mark.parametrize(

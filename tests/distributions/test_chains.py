@@ -8,7 +8,7 @@ from scipy import stats
 
 import pymc_nshmm as ns
 from pymc_nshmm.distributions.chain_rv import chain_inputs, log_marginal
-from pymc_nshmm.graph.evaluate import evaluate
+from pymc_nshmm.spec.evaluate import evaluate
 from tests.cases import MIXES, chain_of, make_case, readings
 from tests.oracle import Oracle, assert_frequencies, table
 
@@ -156,7 +156,7 @@ def test_gradients_with_every_argument(mix):
     if "uncapped" in mix:
         arguments["durations"] = pm.Poisson.dist(x[:3] * [1, 2, 3])
     path = distribution.dist(**arguments)
-    marginal = log_marginal(path.owner.op.rules, chain_inputs(path), readings() * x[3])
+    marginal = log_marginal(path.owner.op.structure, chain_inputs(path), readings() * x[3])
     paths, joint = oracle.enumerate(readings())
     switching = paths[np.argmax(joint + 9 * (paths[:, 0] != paths[:, 1]))]
     assert_gradient(marginal + pm.logp(path, switching), x, np.ones(4))
@@ -179,7 +179,7 @@ def test_gradients_of_every_family(cap, initial):
     )
     log_emissions = np.random.default_rng(0).normal(size=(40, 6))
     assert_gradient(
-        log_marginal(path.owner.op.rules, chain_inputs(path), log_emissions), x, np.ones(11)
+        log_marginal(path.owner.op.structure, chain_inputs(path), log_emissions), x, np.ones(11)
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import pymc_nshmm as ns
-from pymc_nshmm.graph.evaluate import evaluate
+from pymc_nshmm.spec.evaluate import evaluate
 
 A = np.array([[0, 2, 1, 3], [0.5, 0, 0, 4], [0, 0, 0, 1], [0, 0, 0, 0]])
 W = np.array([[0, 0.2, 0.3, 0.5], [0.1, 0, 0, 0.9], [0, 0, 0, 1], [0, 0, 0, 0]])

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from pymc_nshmm.kernels import reference, tails
-from pymc_nshmm.kernels.forward import forward
-from pymc_nshmm.kernels.messages import DONE, new_messages
-from pymc_nshmm.kernels.parameters import NO_CAP, Parameters
-from pymc_nshmm.kernels.pruning import NEGLIGIBLE
-from pymc_nshmm.kernels.window import FIRST_WIDTH
+from pymc_nshmm.kernels import reference
+from pymc_nshmm.kernels.fast import tails
+from pymc_nshmm.kernels.fast.forward import forward
+from pymc_nshmm.kernels.fast.messages import DONE, new_messages
+from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters
+from pymc_nshmm.kernels.fast.pruning import NEGLIGIBLE
+from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 from tests.oracle import log, table
 
 # From a family's row of parameters to scipy's distribution.

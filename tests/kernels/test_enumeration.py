@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from pymc_nshmm.kernels.local_moves import segment_move, site_move
-from pymc_nshmm.kernels.tables import build_tables, whole_width
+from pymc_nshmm.kernels.fast.local_moves import segment_move, site_move
+from pymc_nshmm.kernels.fast.tables import build_tables, whole_width
 from tests.cases import MIXES, STATES, STEPS, chain_of, make_case, readings
 from tests.oracle import assert_frequencies, log
 

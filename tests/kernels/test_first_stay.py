@@ -6,8 +6,8 @@ import pytest
 from scipy import special, stats
 
 import pymc_nshmm as ns
-from pymc_nshmm.kernels import tails
-from pymc_nshmm.kernels.window import FIRST_WIDTH
+from pymc_nshmm.kernels.fast import tails
+from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 from tests.cases import chain_of
 from tests.kernels.problems import make_problem
 

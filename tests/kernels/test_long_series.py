@@ -7,11 +7,11 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import pymc_nshmm as ns
-from pymc_nshmm.kernels.densities import marginal_density
-from pymc_nshmm.kernels.durations import PMF
-from pymc_nshmm.kernels.pruning import NEGLIGIBLE
-from pymc_nshmm.kernels.smoother import smooth
-from pymc_nshmm.kernels.tables import build_tables
+from pymc_nshmm.kernels.fast.densities import marginal_density
+from pymc_nshmm.kernels.fast.durations import PMF
+from pymc_nshmm.kernels.fast.pruning import NEGLIGIBLE
+from pymc_nshmm.kernels.fast.smoother import smooth
+from pymc_nshmm.kernels.fast.tables import build_tables
 from tests.cases import chain_of
 from tests.oracle import Oracle, table
 

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from pymc_nshmm.kernels import reference, tails
-from pymc_nshmm.kernels.tables import build_tables
+from pymc_nshmm.kernels import reference
+from pymc_nshmm.kernels.fast import tails
+from pymc_nshmm.kernels.fast.tables import build_tables
 from tests.kernels.problems import make_problem
 from tests.oracle import log
 

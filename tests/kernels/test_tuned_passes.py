@@ -3,17 +3,18 @@
 import numpy as np
 import pytest
 
-from pymc_nshmm.kernels import reference, tails
-from pymc_nshmm.kernels.convolution import EPOCH_MIN_STAYS
-from pymc_nshmm.kernels.draws import uniform
-from pymc_nshmm.kernels.messages import DONE, new_messages
-from pymc_nshmm.kernels.pruning import NEGLIGIBLE
-from pymc_nshmm.kernels.sample_path import filter_and_sample
-from pymc_nshmm.kernels.scores import normalise
-from pymc_nshmm.kernels.smoother import smooth
-from pymc_nshmm.kernels.tables import build_tables, whole_width
-from pymc_nshmm.kernels.viterbi import viterbi
-from pymc_nshmm.kernels.window import FIRST_WIDTH
+from pymc_nshmm.kernels import reference
+from pymc_nshmm.kernels.fast import tails
+from pymc_nshmm.kernels.fast.convolution import EPOCH_MIN_STAYS
+from pymc_nshmm.kernels.fast.draws import uniform
+from pymc_nshmm.kernels.fast.messages import DONE, new_messages
+from pymc_nshmm.kernels.fast.pruning import NEGLIGIBLE
+from pymc_nshmm.kernels.fast.sample_path import filter_and_sample
+from pymc_nshmm.kernels.fast.scores import normalise
+from pymc_nshmm.kernels.fast.smoother import smooth
+from pymc_nshmm.kernels.fast.tables import build_tables, whole_width
+from pymc_nshmm.kernels.fast.viterbi import viterbi
+from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 from tests.kernels.problems import make_problem
 
 SEVERAL = (1, 16, 33, 150)

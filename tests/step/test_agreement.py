@@ -34,8 +34,8 @@ def test_gibbs_agrees_with_marginalised_nuts(name):
         for k in range(1500):
             values = {key: np.array(array[k]) for key, array in arrays.items()}
             if "z" not in values:
-                table = study.reading.log_emissions(values)
-                values["z"] = study.reading.chain(values).sample_path(table, rng)
+                table = study.spec.log_emissions(values)
+                values["z"] = study.spec.chain(values).sample_path(table, rng)
             draws.append(study.quantities(values).ravel())
         errors = [az.mcse(column[None], method="mean") for column in np.transpose(draws)]
         summaries.append((np.mean(draws, axis=0), np.nan_to_num(errors) + 1e-9))

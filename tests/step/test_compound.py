@@ -8,8 +8,8 @@ import pytest
 from pymc.step_methods.compound import BlockedStep, CompoundStep
 
 import pymc_nshmm as ns
-from pymc_nshmm.graph.evaluate import evaluate
-from pymc_nshmm.graph.transformed import Transformed
+from pymc_nshmm.spec.evaluate import evaluate
+from pymc_nshmm.spec.transformed import Transformed
 from tests.step.exact import LIMIT
 
 QUIET = {"random_seed": 0, "quiet": True, "compute_convergence_checks": False, "cores": 1}

@@ -10,7 +10,7 @@ import pytest
 from pymc.step_methods.state import equal_dataclass_values
 
 import pymc_nshmm as ns
-from pymc_nshmm.graph.evaluate import evaluate
+from pymc_nshmm.spec.evaluate import evaluate
 from tests.step import zoo
 from tests.step.exact import make_step, point_at
 from tests.step.zoo import CASES

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import pymc_nshmm as ns
-from pymc_nshmm.kernels.variates import move_dirichlets, move_gammas
+from pymc_nshmm.kernels.conjugate.variates import move_dirichlets, move_gammas
 from pymc_nshmm.step.sampler import Sampler
 from tests.step.exact import make_step, point_at, run
 from tests.step.test_starts import experiment, papers_model

@@ -9,9 +9,9 @@ from pymc.sampling.mcmc import assign_step_methods
 from scipy import stats
 
 import pymc_nshmm as ns
-from pymc_nshmm.graph.evaluate import evaluate
-from pymc_nshmm.graph.reading import read_model
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.spec.evaluate import evaluate
+from pymc_nshmm.spec.model_spec import read_model
 from pymc_nshmm.step.means import Means
 from pymc_nshmm.step.plan import Plan
 from tests.step import zoo
@@ -65,7 +65,7 @@ def density(name, model, point, values):
 def test_claims_table_density_and_means(name):
     model = CASES[name].model()
     step, point, statistics = stepped(model)
-    sampler, reading = step.sampler, step.sampler.reading
+    sampler, spec = step.sampler, step.sampler.spec
     assert names(step.owned) == CASES[name].claimed
     assert (not sampler.plan.likelihood.others) == CASES[name].recognised
 
@@ -73,7 +73,7 @@ def test_claims_table_density_and_means(name):
     assert statistics["log_joint"] == pytest.approx(density(name, model, point, values), abs=1e-7)
     if name != "wisharts":
         assert statistics["lp"] == pytest.approx(evaluate([model.logp()], point)[0], abs=1e-7)
-        (generic,) = evaluate([reading.table()], values)
+        (generic,) = evaluate([spec.table()], values)
         # A reading that is free of the path may be booked at any step.
         np.testing.assert_allclose(sampler.table - sampler.table[:, :1], generic - generic[:, :1])
 

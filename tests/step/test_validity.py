@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_nshmm as ns
-from pymc_nshmm.passes import ImpossibleDataError
+from pymc_nshmm.inference import ImpossibleDataError
 from tests.step import zoo
 
 pytestmark = pytest.mark.usefixtures("interpreted")

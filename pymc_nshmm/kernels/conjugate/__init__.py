@@ -1,0 +1,1 @@
+"""Emission tables, sufficient statistics and conjugate draws, with plain floats in and out."""

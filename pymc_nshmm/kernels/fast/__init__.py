@@ -1,0 +1,1 @@
+"""The tuned passes. Above the kernels, only `inference.py` imports them."""

@@ -1,0 +1,100 @@
+"""Log densities of a model's variables, as functions of its untransformed free variables."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.logprob.basic import conditional_logp
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.basic import MvNormalRV
+
+from pymc_nshmm.spec.evaluate import evaluate, substitute
+
+
+def parents(variable: Variable, model: pm.Model) -> set[Variable]:
+    """The random variables of `model` that enter the density of a variable or Potential."""
+    random = set(model.basic_RVs)
+    roots = variable.owner.inputs if variable in random else [variable]
+    return random.intersection(ancestors(roots, blockers=random))
+
+
+def with_data(outputs: Sequence[Variable], model: pm.Model) -> list[Variable]:
+    """Put its data in the place of each observed variable."""
+    data = {variable: model.rvs_to_values[variable] for variable in model.observed_RVs}
+    return substitute(outputs, data, keep=model.free_RVs)
+
+
+def droppable_missing(model: pm.Model) -> list[Variable]:
+    """The imputed readings that enter no other density and whose marginal is known."""
+    in_use = set().union(*(parents(v, model) for v in model.basic_RVs + model.potentials))
+    observed = {variable.name for variable in model.observed_RVs}
+    return [
+        variable
+        for variable in model.free_RVs
+        if variable.name.endswith("_unobserved")
+        and variable.name.removesuffix("_unobserved") + "_observed" in observed
+        and variable not in in_use
+        and _has_marginal(variable)
+    ]
+
+
+def log_density(variable: Variable, model: pm.Model, dropped: Collection[Variable]) -> Variable:
+    """The elementwise log density of a random variable or Potential, with no Jacobian.
+
+    The missing readings in `dropped` are integrated out of their observed counterparts.
+    """
+    observed = set(model.observed_RVs)
+    if variable not in model.rvs_to_values:
+        return pt.as_tensor(with_data([variable], model)[0], allow_xtensor_conversion=True)
+
+    node = variable.owner
+    siblings = [output for output in node.outputs if output in model.rvs_to_values]
+    dummies = {v: v.type() for v in [*parents(variable, model), *siblings]}
+    cut = substitute(siblings, {v: dummy for v, dummy in dummies.items() if v not in siblings})
+    if isinstance(node.op, PartialObservedRV) and node.outputs[1] in dropped:
+        if variable in dropped:
+            return pt.constant(0.0)
+        density = _observed_part(
+            cut[0].owner.inputs[0], node.inputs[1], model.rvs_to_values[variable]
+        )
+    elif len(siblings) == 1:
+        density = pm.logp(cut[0], dummies[variable], warn_rvs=False)
+    else:
+        pairs = {new: dummies[old] for old, new in zip(siblings, cut, strict=True)}
+        density = conditional_logp(pairs, warn_rvs=False)[dummies[variable]]
+    given = {dummy: model.rvs_to_values[v] if v in observed else v for v, dummy in dummies.items()}
+    return pt.as_tensor(substitute([density], given)[0], allow_xtensor_conversion=True)
+
+
+def _has_marginal(unobserved: Variable) -> bool:
+    op = unobserved.owner.op
+    if not isinstance(op, PartialObservedRV) or op.ndim_supp == 0:
+        return True
+    whole, mask = unobserved.owner.inputs
+    (absent,) = evaluate([mask], {})
+    support = tuple(range(-op.ndim_supp, 0))
+    by_rows = np.array_equal(absent.any(support), absent.all(support))
+    return by_rows or isinstance(whole.owner.op, MvNormalRV)
+
+
+def _observed_part(whole: Variable, mask: Variable, readings: Variable) -> Variable:
+    """The marginal log density of the readings that are there."""
+    absent, present = evaluate([mask, readings], {})
+    filled = np.zeros(absent.shape, whole.type.dtype)
+    filled[~absent] = present
+    op = whole.owner.op
+    if isinstance(op, MvNormalRV):
+        # Make each missing channel an independent standard normal at 0, and remove its density.
+        mean, cov = op.dist_params(whole.owner)
+        both = ~(absent[..., :, None] | absent[..., None, :])
+        normal = pm.MvNormal.dist(
+            pt.where(absent, 0.0, mean), pt.where(both, cov, np.eye(absent.shape[-1]))
+        )
+        return pm.logp(normal, filled) + 0.5 * np.log(2 * np.pi) * absent.sum(-1)
+    absent_rows = absent.any(tuple(range(-op.ndim_supp, 0)))
+    if not absent_rows.all():
+        filled[absent_rows] = filled[~absent_rows][0]  # any value in the support will do
+    return pm.logp(whole, filled)[~absent_rows]

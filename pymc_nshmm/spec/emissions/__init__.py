@@ -1,0 +1,1 @@
+"""The distribution of the readings in each state."""

@@ -1,0 +1,81 @@
+"""The table of log emissions at numeric values: kernels where a family is recognised."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.distribution import PartialObservedRV
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from pymc_nshmm.spec.emissions.counted import FAMILIES, CountedLikelihood
+from pymc_nshmm.spec.emissions.gaussian import GaussianLikelihood
+from pymc_nshmm.spec.emissions.rows import Rows
+from pymc_nshmm.spec.evaluate import Values, compile_values
+from pymc_nshmm.spec.selection import Unrecognised
+
+type Recognised = CountedLikelihood | GaussianLikelihood
+
+
+def _recognise(variable: Variable, model: pm.Model, path: Variable, example: Values) -> Recognised:
+    if variable not in model.observed_RVs:
+        raise Unrecognised
+    op = variable.owner.op
+    if isinstance(op, PartialObservedRV):
+        op = variable.owner.inputs[0].owner.op
+    if isinstance(op, pm.Normal | pm.MvNormal):
+        return GaussianLikelihood(Rows(variable, model, path, example))
+    for distribution, describe in FAMILIES.items():
+        if isinstance(op, distribution):
+            return CountedLikelihood(Rows(variable, model, path, example), describe)
+    raise Unrecognised
+
+
+class Likelihood:
+    """The dependents of a path, with the data that the model holds now."""
+
+    def __init__(
+        self,
+        model: pm.Model,
+        path: Variable,
+        dependents: Sequence[Variable],
+        example: Values,
+        table_of: Callable[[Sequence[Variable]], Variable],
+    ) -> None:
+        self.free, self._table_of = model.free_RVs, table_of
+        self.shape = (len(example[path.name]), path.owner.op.n_states)
+        self.recognised: dict[Variable, Recognised] = {}
+        self.others = []
+        for variable in dependents:
+            try:
+                if set(variable.owner.outputs) & set(dependents) - {variable}:
+                    raise Unrecognised  # its missing part is sampled, not integrated out
+                self.recognised[variable] = _recognise(variable, model, path, example)
+            except Unrecognised:
+                self.others.append(variable)
+        graph = ancestors([*model.basic_RVs, *model.potentials, *model.rvs_to_values.values()])
+        self._data = [
+            (data, data.container.storage[0])
+            for data in graph
+            if isinstance(data, SharedVariable) and hasattr(data, "ndim")
+        ]
+
+    def is_current(self) -> bool:
+        """Whether no `pm.set_data` has happened since."""
+        return all(data.container.storage[0] is seen for data, seen in self._data)
+
+    @cached_property
+    def _compiled(self) -> Callable[[Values], list[np.ndarray]]:
+        return compile_values([self._table_of(self.others)], self.free)
+
+    def log_emissions(self, values: Values, out: np.ndarray | None = None) -> np.ndarray:
+        table = np.empty(self.shape) if out is None else out
+        overwrite = bool(self.recognised) and not self.others
+        if not overwrite:
+            table[:] = self._compiled(values)[0] if self.others else 0.0
+        for part in self.recognised.values():
+            part.add_to(table, values, overwrite)
+            overwrite = False
+        return table

@@ -1,0 +1,94 @@
+"""A `pm.Model` that need not store its path."""
+
+from typing import Any, Self
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from pymc_nshmm.spec import replicates
+from pymc_nshmm.spec.model_spec import ModelSpec, hidden_path, joint_model
+from pymc_nshmm.upstream.frames import arguments_of
+
+
+class Model(pm.Model):
+    """A ``pm.Model`` whose trace holds the parameters, and not the path.
+
+    ``pm.sample`` stores the path only if ``var_names`` names it, or if there is nothing else to
+    store. The same goes for the readings that PyMC imputes. Every tool in this package works from
+    the parameters alone.
+
+    ``pm.sample_posterior_predictive`` replicates the readings along a path drawn given the data
+    that the model holds, for each draw of the parameters. It uses a stored path only if that was
+    drawn for the same data. To simulate new series, name the path in ``sample_vars``.
+
+    Parameters
+    ----------
+    name, coords, check_bounds, model
+        As for ``pm.Model``.
+
+    Examples
+    --------
+    >>> with ns.Model():
+    ...     z = ns.MarkovChain("z", "stationary", pm.Dirichlet("A", np.ones((2, 2))), shape=len(y))
+    ...     pm.Normal("y", pm.Normal("mu", shape=2)[z], observed=y)
+    ...     idata = pm.sample()
+    ...     replicates = pm.sample_posterior_predictive(idata)
+    """
+
+    @property
+    def unobserved_value_vars(self) -> list[Variable]:
+        """What a trace stores by default."""
+        everything, path = super().unobserved_value_vars, hidden_path(self)
+        # PyMC's log prior reads every free variable, once sampling is over.
+        if path is None or (arguments_of("sample").get("idata_kwargs") or {}).get("log_prior"):
+            return everything
+        missing = ModelSpec(self, path).missing
+        unstored = {variable.name for variable in [path, *missing]}
+        unstored |= {self.rvs_to_values[variable].name for variable in missing}
+        unstored |= {variable.name.removesuffix("_unobserved") for variable in missing}
+        return [variable for variable in everything if variable.name not in unstored] or everything
+
+    def _simulated(self, outputs: list[Variable]) -> list[Variable]:
+        """The graphs from which predictive sampling draws these variables."""
+        return outputs
+
+    def copy(self) -> Self:
+        copied = super().copy()
+        copied.__class__ = type(self)
+        return copied
+
+    def compile_fn(self, outs: Any, *, inputs: Any = None, **kwargs: Any) -> Any:
+        # This is the one method of the model through which predictive sampling goes.
+        call = arguments_of("sample_posterior_predictive")
+        if not (call or arguments_of("sample_prior_predictive")):
+            return super().compile_fn(outs, inputs=inputs, **kwargs)
+        joint = joint_model(self)
+        if marginal := joint is not self.root:
+            outs, inputs = (
+                [joint.named_vars.get(v.name, v) for v in variables] for variables in (outs, inputs)
+            )
+        outs = joint._simulated(list(outs)) if isinstance(joint, Model) else outs
+        path = hidden_path(joint)
+        # PyMC passes a marginalised model no stored path, since that has no such variable.
+        if (
+            not call
+            or path is None
+            or not (marginal or replicates.needs_new_paths(call, joint, path))
+        ):
+            return super().compile_fn(outs, inputs=inputs, **kwargs)
+
+        stored = replicates.stored_names(call["trace"])
+        spec = replicates.spec_for(joint, path, stored)
+        inputs = [variable for variable in inputs if not replicates.follows_path(variable, spec)]
+        if path not in ancestors(outs, blockers=inputs):
+            return super().compile_fn(outs, inputs=inputs, **kwargs)
+        parameters = [
+            variable
+            for variable in joint.free_RVs
+            if variable.name in stored and not replicates.follows_path(variable, spec)
+        ]
+        given_path = super().compile_fn(outs, inputs=[path, *inputs], **kwargs)
+        rng = np.random.default_rng(kwargs["random_seed"])
+        return replicates.along_posterior_paths(given_path, inputs, outs, parameters, spec, rng)

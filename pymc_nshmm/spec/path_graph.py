@@ -1,0 +1,187 @@
+"""The part of a graph that depends on the path, in a form that is simple to follow."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.assumptions.specify import SpecifyAssumptions
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import ViewOp
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import ancestors, toposort, walk
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.exceptions import ShapeError
+from pytensor.tensor.math import All, Dot
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.type import TensorType
+
+from pymc_nshmm.spec.evaluate import is_model_variable
+from pymc_nshmm.spec.operations import ALONG_AXES, ELEMENTWISE, lengths
+
+
+def direct_ancestors(outputs: Iterable[Variable]) -> Iterator[Variable]:
+    """Walk back from `outputs` as far as the model's random variables, which are included."""
+    return walk(outputs, lambda v: v.owner.inputs if v.owner and not is_model_variable(v) else ())
+
+
+class PathGraph:
+    """Graphs rewritten so that being an ancestor means that the path's values matter.
+
+    Shapes are expressed without the path, inner graphs are inlined, and parameter checks on
+    the path are taken out.
+
+    Parameters
+    ----------
+    outputs : sequence of Variable
+        The graphs, which are not changed.
+    path : Variable
+        An integer vector.
+    n_steps : Variable
+        Its length, in terms that do not involve it.
+    subject : str
+        What error messages call the graphs.
+
+    Attributes
+    ----------
+    outputs : list of Variable
+        The rewritten graphs.
+    conditions : list of Variable
+        The checks taken out: boolean tensors, all true wherever the parameters are valid.
+    dependent : set of Variable
+        The variables of both that depend on the path.
+    """
+
+    def __init__(
+        self, outputs: Sequence[Variable], path: Variable, n_steps: Variable, subject: str
+    ) -> None:
+        self.path, self.n_steps, self.subject = path, n_steps, subject
+        self.dependent = {path}
+        self.conditions: list[Variable] = []
+        self._shapes = {path: [n_steps]}
+        cut = [v for v in direct_ancestors(outputs) if v is path or is_model_variable(v)]
+        self.outputs = self._rewrite(outputs, {variable: variable for variable in cut})
+
+    def nodes(self, outputs: Sequence[Variable]) -> Iterator[Apply]:
+        """Yield the nodes between the path and `outputs`, parents first."""
+        inner = self.dependent - {self.path}
+        reached = walk(outputs, lambda v: v.owner.inputs if v in inner else ())
+        return toposort(outputs, blockers=[v for v in reached if v not in inner])
+
+    def shape(self, variable: Variable) -> list[Variable]:
+        """The lengths of a variable's axes, in terms that do not involve the path."""
+        if not isinstance(variable.type, TensorType):
+            return []
+        if variable not in self.dependent or None not in variable.type.shape:
+            return lengths(variable)
+        if variable not in self._shapes:
+            self._shapes[variable] = self._infer_shape(variable)
+        return self._shapes[variable]
+
+    def expand(
+        self, compact: Variable, like: Variable, axes: Iterable[int] | None = None
+    ) -> Variable:
+        """Broadcast a compact tensor to the shape of `like`, along `axes` or all of them."""
+        short = [
+            axis
+            for axis in (range(like.type.ndim) if axes is None else axes)
+            if compact.type.broadcastable[1 + axis] and not like.type.broadcastable[axis]
+        ]
+        if not short:
+            return compact
+        shape = lengths(compact)
+        for axis in short:
+            shape[1 + axis] = self.shape(like)[axis]
+        return pt.alloc(compact, *shape)
+
+    def _infer_shape(self, variable: Variable) -> list[Variable]:
+        node = variable.owner
+        shapes = [
+            tuple(self.shape(v)) if isinstance(v.type, TensorType) else None for v in node.inputs
+        ]
+        try:
+            inferred = node.op.infer_shape(node, shapes)[variable.index]
+        except (AttributeError, NotImplementedError, ShapeError):
+            inferred = variable.shape
+        shape = [
+            pt.as_tensor(inferred[axis] if static is None else static).astype("int64")
+            for axis, static in enumerate(variable.type.shape)
+        ]
+        if self.dependent.intersection(direct_ancestors(shape)):
+            raise ValueError(
+                f"{self.subject} ties steps of the path '{self.path.name}' together: the shape "
+                f"of the result of {node.op} may depend on the path. Keep every step and choose "
+                f"with pt.where({self.path.name} == state, ...), or index parameters by the path."
+            )
+        return shape
+
+    def _rewrite(
+        self, outputs: Sequence[Variable], new: dict[Variable, Variable]
+    ) -> list[Variable]:
+        for node in toposort(outputs, blockers=list(new)):
+            inputs = [new.get(variable, variable) for variable in node.inputs]
+            if self.dependent.intersection(inputs):
+                results = self._rewrite_node(node, inputs)
+            else:
+                results = _rebuild(node, inputs)
+            new.update(zip(node.outputs, results, strict=True))
+        return [new.get(variable, variable) for variable in outputs]
+
+    def _rewrite_node(self, node: Apply, inputs: list[Variable]) -> list[Variable]:
+        op = node.op
+        if isinstance(op, Shape):
+            return [pt.as_tensor(self.shape(inputs[0]), dtype="int64")]
+        if isinstance(op, Shape_i):
+            return [self.shape(inputs[0])[op.i]]
+        if isinstance(op, ViewOp | SpecifyAssumptions):
+            return inputs
+        if isinstance(op, OpFromGraph) and not isinstance(op, ELEMENTWISE + ALONG_AXES):
+            inner = op.fgraph.unfreeze()
+            return self._rewrite(inner.outputs, dict(zip(inner.inputs, inputs, strict=True)))
+
+        if isinstance(op, CheckParameterValue):
+            parts = [part for condition in inputs[1:] for part in self._conjuncts(condition)]
+            self.conditions += [part for part in parts if part in self.dependent]
+            others = [pt.all(part) for part in parts if part not in self.dependent]
+            results = [op(inputs[0], *others) if others else inputs[0]]
+        elif isinstance(op, Elemwise) and isinstance(op.scalar_op, ps.Second):
+            template, value = inputs
+            shape = [
+                self.shape(template if value.type.broadcastable[axis] else value)[axis]
+                for axis in range(value.type.ndim)
+            ]
+            results = [pt.alloc(value, *shape)]
+        elif isinstance(op, Dot):
+            results = [pt.matmul(inputs[0][None], inputs[1][None]).squeeze(0)]
+        else:
+            results = _rebuild(node, inputs)
+        for made in toposort(results, blockers=self._operands(inputs, results)):
+            if self.dependent.intersection(made.inputs):
+                self.dependent.update(made.outputs)
+        return results
+
+    def _operands(self, inputs: list[Variable], results: list[Variable]) -> list[Variable]:
+        """Where a walk back from newly built results can stop."""
+        reached = ancestors(results, blockers=inputs)
+        return [v for v in reached if v in inputs or is_model_variable(v)]
+
+    def _conjuncts(self, condition: Variable) -> list[Variable]:
+        """Undo the ``all`` that makes one scalar of a check's elementwise conditions."""
+        node = condition.owner
+        if condition in self.dependent and condition is not self.path:
+            op = node.op
+            is_and = isinstance(op, Elemwise) and isinstance(op.scalar_op, ps.AND)
+            wrappers = All | MakeVector | DimShuffle | ScalarFromTensor | TensorFromScalar
+            if isinstance(op, wrappers) or (is_and and condition.type.dtype == "bool"):
+                return [part for parent in node.inputs for part in self._conjuncts(parent)]
+        return [condition]
+
+
+def _rebuild(node: Apply, inputs: list[Variable]) -> list[Variable]:
+    if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
+        return node.outputs
+    if isinstance(node.op, CheckAndRaise):
+        return [node.op(*inputs)]
+    return node.clone_with_new_inputs(inputs, strict=False).outputs

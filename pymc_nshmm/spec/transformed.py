@@ -1,0 +1,51 @@
+"""Between a model's variables and the transformed values that PyMC's samplers hold."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Variable
+
+from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.evaluate import Values, compile_values
+
+
+class Transformed:
+    """Each variable's transform in both directions, interpreted rather than compiled."""
+
+    def __init__(self, model: pm.Model) -> None:
+        self.model = model
+        self._functions: dict[tuple[Variable, bool], Callable[[Values], list[np.ndarray]]] = {}
+
+    def _apply(self, variable: Variable, forward: bool, known: Values) -> np.ndarray:
+        if (variable, forward) not in self._functions:
+            transform = self.model.rvs_to_transforms[variable]
+            value = self.model.rvs_to_values[variable]
+            if transform is None:
+                graph = variable if forward else value
+            elif forward:
+                graph = transform.forward(variable, *variable.owner.inputs)
+            else:
+                graph = transform.backward(value, *variable.owner.inputs)
+            inputs = [*self.model.free_RVs, value]
+            graphs = with_data([graph], self.model)
+            self._functions[variable, forward] = compile_values(graphs, inputs, jit=False)
+        return np.array(self._functions[variable, forward](known)[0], order="C")
+
+    def to_point(self, variables: Sequence[Variable], values: Values) -> Values:
+        return {self.model.rvs_to_values[v].name: self._apply(v, True, values) for v in variables}
+
+    def from_point(self, variables: Sequence[Variable], point: Values, values: Values) -> Values:
+        """`values` with these variables, which come in the model's order, read from `point`."""
+        values = dict(values)
+        for variable in variables:
+            name = self.model.rvs_to_values[variable].name
+            values[variable.name] = self._apply(variable, False, values | {name: point[name]})
+        return values
+
+    def can_hold(self, variables: Sequence[Variable], values: Values) -> bool:
+        """Whether the values obey what only a transform imposes, such as an order."""
+        again = self.from_point(variables, self.to_point(variables, values), values)
+        return all(
+            np.allclose(again[v.name], values[v.name], rtol=1e-6, atol=1e-12) for v in variables
+        )

@@ -1,0 +1,1 @@
+"""All that leans on the internals of PyMC, PyTensor, xarray or numba."""

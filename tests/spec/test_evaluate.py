@@ -1,0 +1,75 @@
+import cloudpickle
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import pytest
+
+from pymc_nshmm.spec.evaluate import compile_values, evaluate
+
+VALUES = {"mu": np.array([1.0, 2.0]), "sigma": np.array(3.0)}
+
+
+@pytest.fixture
+def model():
+    with pm.Model() as model:
+        pm.Data("x", np.array([10.0, 20.0]))
+        pm.Normal("mu", 0, pm.HalfNormal("sigma"), shape=2)
+    return model
+
+
+@pytest.fixture
+def no_compiling(monkeypatch):
+    monkeypatch.delattr(pytensor, "function")
+
+
+def test_named_variables_are_cut(model, no_compiling):
+    softmax = pt.special.softmax(model["mu"], axis=0)
+    product, weights = evaluate([model["mu"] * model["x"], softmax], {"mu": [1, 2]})
+    np.testing.assert_array_equal(product, [10, 40])
+    np.testing.assert_allclose(weights, np.array([1, np.e]) / (1 + np.e))
+
+
+def test_a_missing_value_is_never_drawn(model):
+    with pytest.raises(ValueError, match="'mu'"):
+        evaluate([model["mu"] + 1], {"sigma": 1.0})
+
+
+def test_several_draws_are_refused(model):
+    with pytest.raises(ValueError, match="single draw"):
+        evaluate([model["mu"] + 1], {"mu": np.zeros((4, 2))})
+
+
+def test_invalid_parameters_have_no_density(model):
+    density = pm.logp(pm.Normal.dist(0, model["sigma"]), 0.0)
+    assert evaluate([density], {"sigma": -1.0}) == [-np.inf]
+
+
+def test_views_and_data_need_no_compiling_and_follow_set_data(model, no_compiling):
+    outputs = [model["mu"][None].astype("float32"), model["x"].sum(), model["sigma"]]
+    function = compile_values(outputs, model.free_RVs)
+    view, total, sigma = function(VALUES)
+    assert (view.tolist(), view.dtype, total, sigma) == ([[1, 2]], np.float32, 30, 3)
+    assert function(VALUES)[1] is total
+    pm.set_data({"x": np.ones(5)}, model=model)
+    assert function(VALUES)[1] == 5
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_prepared_functions_pickle(model, jit):
+    function = compile_values([model["mu"] * model["x"] + model["sigma"]], model.free_RVs, jit=jit)
+    for candidate in (function, cloudpickle.loads(cloudpickle.dumps(function))):
+        np.testing.assert_array_equal(candidate(VALUES)[0], [13, 43])
+
+
+def test_numba_compiles_once_and_in_advance(model):
+    function = compile_values([model["mu"] * model["x"] + model["sigma"]], model.free_RVs)
+    dispatcher = function.function.vm.jit_fn
+    assert len(dispatcher.signatures) == 1
+    function({"mu": np.arange(4.0)[::2], "sigma": np.broadcast_to(1.0, ())})
+    assert len(dispatcher.signatures) == 1
+
+
+def test_float_functions_of_integers():
+    for _ in range(2):
+        assert evaluate([pt.reciprocal(pt.constant(2))], {})[0] == 0.5
