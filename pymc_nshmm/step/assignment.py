@@ -9,7 +9,7 @@ from pymc_nshmm.distributions.chain_rv import ChainRV
 from pymc_nshmm.spec.model_spec import read_model
 from pymc_nshmm.step.call import Call
 from pymc_nshmm.step.plan import Plan
-from pymc_nshmm.step.validity import check_chain, check_priors, initial_parameters
+from pymc_nshmm.step.starts.validity import check_chain, check_priors, initial_parameters
 from pymc_nshmm.upstream.frames import arguments_of
 
 

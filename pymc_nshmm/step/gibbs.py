@@ -21,14 +21,14 @@ from pymc_nshmm.step.acceptance import NOTHING_PROPOSED, Acceptance
 from pymc_nshmm.step.assignment import claims, take_plan
 from pymc_nshmm.step.call import Call
 from pymc_nshmm.step.compound import take_place
-from pymc_nshmm.step.conjugate import Conjugate
-from pymc_nshmm.step.glide import Glide
 from pymc_nshmm.step.jacobian import Jacobian
-from pymc_nshmm.step.missing import imputer
+from pymc_nshmm.step.moves.collapsed_metropolis import Glide
 from pymc_nshmm.step.sampler import MOVES, Sampler
-from pymc_nshmm.step.starts import Starts
+from pymc_nshmm.step.starts.starts import Starts
 from pymc_nshmm.step.state import GibbsState
 from pymc_nshmm.step.storage import check_storage, check_sweeps
+from pymc_nshmm.step.updates.conjugate import Conjugate
+from pymc_nshmm.step.updates.missing import imputer
 from pymc_nshmm.step.writer import Writer
 from pymc_nshmm.upstream.frames import arguments_of
 

@@ -6,8 +6,8 @@ from pymc_nshmm.distributions.transition_weights import WeightsTransform
 from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.spec.selection import value_parents
 from pymc_nshmm.step.chain_site import ChainSite
-from pymc_nshmm.step.conjugate import Conjugate, find_conjugates, find_uses
-from pymc_nshmm.step.means import Means, is_normal_mean
+from pymc_nshmm.step.updates.conjugate import Conjugate, find_conjugates, find_uses
+from pymc_nshmm.step.updates.means import Means, is_normal_mean
 
 type Update = Conjugate | Means
 

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 import pymc_nshmm as ns
 from calibration.ranks import uniformity
 from calibration.run import DESIGNS, LEVEL, calibrate
-from pymc_nshmm.step.glide import Glide
+from pymc_nshmm.step.moves.collapsed_metropolis import Glide
 from tests.oracle import Oracle, table
 
 FLIP, Y = [[0, 1], [1, 0]], np.array([0, 0, 1, 0, 1, 1])

@@ -12,8 +12,8 @@ import pymc_nshmm as ns
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.evaluate import evaluate
 from pymc_nshmm.spec.model_spec import read_model
-from pymc_nshmm.step.means import Means
 from pymc_nshmm.step.plan import Plan
+from pymc_nshmm.step.updates.means import Means
 from tests.step import zoo
 from tests.step.zoo import CASES
 

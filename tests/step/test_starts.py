@@ -13,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 
 import pymc_nshmm as ns
 from pymc_nshmm.step import storage
-from pymc_nshmm.step.labellings import agreement
+from pymc_nshmm.step.starts.labellings import agreement
 
 QUICK = {"draws": 100, "tune": 60, "chains": 2, "cores": 1, "progressbar": False, "random_seed": 1}
 UNCHECKED = QUICK | {"compute_convergence_checks": False}

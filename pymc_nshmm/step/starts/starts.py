@@ -14,11 +14,11 @@ from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.selection import density_parents
 from pymc_nshmm.spec.symmetry import best_match, state_means
 from pymc_nshmm.step.call import Call
-from pymc_nshmm.step.labellings import agreement
 from pymc_nshmm.step.sampler import Sampler
-from pymc_nshmm.step.search import Search
+from pymc_nshmm.step.starts.labellings import agreement
+from pymc_nshmm.step.starts.search import Search
+from pymc_nshmm.step.starts.validity import check_likelihoods, check_priors, initial_parameters
 from pymc_nshmm.step.state import StartsState
-from pymc_nshmm.step.validity import check_likelihoods, check_priors, initial_parameters
 
 COMPARED_DRAWS = 20
 

@@ -18,10 +18,15 @@ from pymc_nshmm.kernels.conjugate.variates import next_seed
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.selection import density_parents
 from pymc_nshmm.spec.symmetry import best_match, swap_order
-from pymc_nshmm.step.features import features
-from pymc_nshmm.step.labellings import agreement, first_labellings, name_clusters, rearrangements
-from pymc_nshmm.step.optimiser import Optimiser
 from pymc_nshmm.step.sampler import Sampler
+from pymc_nshmm.step.starts.features import features
+from pymc_nshmm.step.starts.labellings import (
+    agreement,
+    first_labellings,
+    name_clusters,
+    rearrangements,
+)
+from pymc_nshmm.step.starts.optimiser import Optimiser
 
 FULL_EFFORT_STEPS = 20_000  # longer series make their modes plain, and their sweeps dear
 ORDER_BY_NATS = 20.0  # priors that prefer another numbering by less than this yield to `order_by`

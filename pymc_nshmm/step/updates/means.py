@@ -12,7 +12,7 @@ from pymc_nshmm.kernels.conjugate.gaussian import add_factors, solve_blocks
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.model_spec import ModelSpec
-from pymc_nshmm.step.conjugate import Use, hyperparameters
+from pymc_nshmm.step.updates.conjugate import Use, hyperparameters
 
 
 def is_normal_mean(variable: Variable, uses: list[Use], model: pm.Model) -> bool:

@@ -14,7 +14,7 @@ from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.spec.selection import Source, density_parents, value_parents
 from pymc_nshmm.step.chain_site import ChainSite
-from pymc_nshmm.step.priors import PRIORS, Prior
+from pymc_nshmm.step.updates.priors import PRIORS, Prior
 
 
 class Use(NamedTuple):

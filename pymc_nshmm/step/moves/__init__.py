@@ -1,0 +1,1 @@
+"""The Markov moves that a sweep is made of."""

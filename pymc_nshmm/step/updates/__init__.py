@@ -1,0 +1,1 @@
+"""Exact draws of parameters, and of missing readings, given the path."""
