@@ -14,11 +14,10 @@ from pymc_nshmm.posterior.angles import is_angle
 from pymc_nshmm.posterior.diagnosis import findings, warn_of
 from pymc_nshmm.posterior.meaning import check_meaning
 from pymc_nshmm.spec.data_key import paths_fit_present_data, posterior_group
-from pymc_nshmm.spec.densities import parents
+from pymc_nshmm.spec.dependence import direct_ancestors, parents
 from pymc_nshmm.spec.lagged import reads_own_past
 from pymc_nshmm.spec.model import Model
 from pymc_nshmm.spec.model_spec import ModelSpec, is_informed, joint_model
-from pymc_nshmm.spec.path_graph import direct_ancestors
 from pymc_nshmm.spec.replicates import chooses_paths, names_in, stored_names
 from pymc_nshmm.upstream.hooks import Arguments
 

@@ -10,7 +10,8 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_nshmm.chain import Chain
-from pymc_nshmm.spec.densities import parents, with_data
+from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.dependence import parents
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.spec.symmetry import Symmetry, best_match, state_means

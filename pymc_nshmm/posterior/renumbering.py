@@ -7,9 +7,9 @@ import xarray as xr
 
 from pymc_nshmm.memory import require_memory
 from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.dependence import direct_ancestors
 from pymc_nshmm.spec.evaluate import compile_values
 from pymc_nshmm.spec.model_spec import ModelSpec
-from pymc_nshmm.spec.path_graph import direct_ancestors
 from pymc_nshmm.spec.state_axes import permute_states, state_axes
 
 

@@ -8,12 +8,9 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import walk
-from pytensor.tensor import TensorConstant
-from pytensor.tensor.shape import SpecifyShape
-from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from pymc_nshmm.distributions.chain_rv import chain_inputs
+from pymc_nshmm.spec.dependence import data_behind
 from pymc_nshmm.spec.evaluate import evaluate
 
 # An attribute of the posterior, and of paths that were drawn after sampling.
@@ -28,20 +25,7 @@ def data_key(model: pm.Model, path: Variable, parameters: Container[Any]) -> str
     """
     readings = [model.rvs_to_values[variable] for variable in model.observed_RVs]
     roots = [*path.owner.inputs, *readings, *model.observed_RVs, *model.potentials]
-    parameter_variables = set(model.free_RVs)
-
-    def sources(variable: Variable) -> list[Variable]:
-        node = variable.owner
-        if node is None or variable in parameter_variables:
-            return []
-        return node.inputs[:1] if isinstance(node.op, SpecifyShape) else node.inputs
-
-    leaves = [
-        variable
-        for variable in walk(roots, sources, bfs=False)
-        if isinstance(variable, TensorConstant | TensorSharedVariable)
-        and variable.name not in parameters
-    ]
+    leaves = [v for v in data_behind(roots, model.free_RVs) if v.name not in parameters]
     return digest(evaluate(leaves, {}))
 
 

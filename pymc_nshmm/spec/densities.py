@@ -8,17 +8,10 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import MvNormalRV
 
+from pymc_nshmm.spec.dependence import parents
 from pymc_nshmm.spec.evaluate import evaluate, substitute
-
-
-def parents(variable: Variable, model: pm.Model) -> set[Variable]:
-    """The random variables of `model` that enter the density of a variable or Potential."""
-    random = set(model.basic_RVs)
-    roots = variable.owner.inputs if variable in random else [variable]
-    return random.intersection(ancestors(roots, blockers=random))
 
 
 def with_data(outputs: Sequence[Variable], model: pm.Model) -> list[Variable]:

@@ -8,7 +8,6 @@ import pymc as pm
 import pytensor.scalar as ps
 from numba import typeof
 from numba.core.dispatcher import Dispatcher
-from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
@@ -20,14 +19,10 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape, SpecifyShape
 
+from pymc_nshmm.spec.dependence import is_model_variable
+
 Values = dict[str, np.ndarray]
 """The untransformed value of each free variable, by name, as in ``idata.posterior``."""
-
-
-def is_model_variable(variable: Variable) -> bool:
-    """Tell a model's random variable from an expression or an unnamed ``.dist()``."""
-    node = variable.owner
-    return variable.name is not None and node is not None and isinstance(node.op, MeasurableOp)
 
 
 def unnamed_copy(variable: Variable) -> Variable:

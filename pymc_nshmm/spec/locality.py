@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Apply, Constant, Variable, equal_computations
-from pytensor.graph.traversal import walk
+from pytensor.graph.basic import Apply, Variable, equal_computations
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import (
     Alloc,
@@ -27,10 +25,10 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.extra_ops import Repeat
 from pytensor.tensor.math import Dot
-from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.reshape import JoinDims, SplitDims
-from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.shape import Reshape, SpecifyShape
 
+from pymc_nshmm.spec.dependence import is_random
 from pymc_nshmm.spec.evaluate import Values, evaluate
 from pymc_nshmm.spec.operations import (
     ALONG_AXES,
@@ -151,7 +149,7 @@ class StepLabels:
         if isinstance(op, READS + WRITES):
             indices = axis_indices(node)
             bounds = [b for i in indices if isinstance(i, slice) for b in (i.start, i.stop, i.step)]
-            if not any(bound is not None and _is_random(bound) for bound in bounds):
+            if not any(bound is not None and is_random(bound) for bound in bounds):
                 move = self._read if isinstance(op, READS) else self._write
                 return [move(node, indices)]
         elif not self._of_dependent(inputs[1:]):
@@ -161,7 +159,7 @@ class StepLabels:
                 ones = np.flatnonzero(node.outputs[0].type.broadcastable) + 1
                 return [pt.specify_broadcastable(first, *ones.tolist())]
             moves = Reshape | ExtractDiag | Split | Repeat | JoinDims | SplitDims
-            if isinstance(op, moves) and not any(map(_is_random, inputs[1:])):
+            if isinstance(op, moves) and not any(map(is_random, inputs[1:])):
                 moved = op.make_node(self._full(inputs[0]), *inputs[1:])
                 return [labels[None] for labels in moved.outputs]
         return self._merge_everything(node)
@@ -193,7 +191,7 @@ class StepLabels:
         block = index_block(indices)
         ndim = len(block) + sum(isinstance(index, slice) for index in indices)
         tensors = {a: index for a, index in enumerate(indices) if not isinstance(index, slice)}
-        unknown = [axis for axis, index in tensors.items() if _is_random(index)]
+        unknown = [axis for axis, index in tensors.items() if is_random(index)]
         labels = [
             pad(x, ndim, after=ndim - block.stop) for x in self._of_dependent(tensors.values())
         ]
@@ -209,7 +207,7 @@ class StepLabels:
 
     def _write(self, node: Apply, indices: list[Any]) -> Variable:
         target, written = node.inputs[:2]
-        if any(v.type.dtype == "bool" and _is_random(v) for v in node.inputs[2:]):
+        if any(v.type.dtype == "bool" and is_random(v) for v in node.inputs[2:]):
             return self._merge_everything(node)[0]
         unknown, labels = self._index_labels(indices)
         if node.op.set_instead_of_inc and not unknown:
@@ -229,19 +227,6 @@ class StepLabels:
         differing = places.inc(is_step * pt.neq(arriving, mean[tuple(indices)]))
         arrived = pt.where(differing > 0, TIED, pt.where(count > 0, mean, FREE))
         return _merge([arrived[None], *self._of_dependent([target])])
-
-
-def _is_random(variable: Variable) -> bool:
-    """Whether the value, not just the shape, of the path or another random variable enters."""
-
-    def parents(v: Variable) -> Sequence[Variable]:
-        return () if v.owner is None or isinstance(v.owner.op, Shape | Shape_i) else v.owner.inputs
-
-    return any(
-        isinstance(v.type, RandomType)
-        or (v.owner is None and not isinstance(v, Constant | SharedVariable))
-        for v in walk([variable], parents)
-    )
 
 
 def _merge(labels: Iterable[Variable]) -> Variable:

@@ -15,11 +15,11 @@ from pytensor.graph.traversal import toposort
 from pymc_nshmm.distributions.chain_rv import ChainInputs, log_marginal
 from pymc_nshmm.distributions.chains import typical_chain
 from pymc_nshmm.distributions.typical import is_fixed
+from pymc_nshmm.spec.dependence import direct_ancestors
 from pymc_nshmm.spec.evaluate import substitute, unnamed_copy
 from pymc_nshmm.spec.guarded_gradient import guard_gradient
 from pymc_nshmm.spec.model import Model
 from pymc_nshmm.spec.model_spec import ModelSpec, read_model
-from pymc_nshmm.spec.path_graph import direct_ancestors
 
 
 def marginalize(model: pm.Model | None = None) -> pm.Model:

@@ -15,6 +15,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pymc_nshmm.chain import Chain
 from pymc_nshmm.distributions.chain_rv import ChainRV, chain_inputs
 from pymc_nshmm.spec import densities
+from pymc_nshmm.spec.dependence import parents
 from pymc_nshmm.spec.emissions.likelihood import Likelihood
 from pymc_nshmm.spec.emissions.symbolic import Emissions
 from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate, unnamed_copy
@@ -109,7 +110,7 @@ class ModelSpec:
         involved = [
             variable
             for variable in model.basic_RVs + model.potentials
-            if path in densities.parents(variable, model)
+            if path in parents(variable, model)
         ]
         self.missing = [v for v in densities.droppable_missing(model) if v in involved]
         self.dependents = [v for v in involved if v not in self.missing]
@@ -124,7 +125,7 @@ class ModelSpec:
     def parameters(self) -> list[Variable]:
         """The free variables that the path's posterior depends on."""
         involved = [self.path, *self.dependents]
-        needed = set(involved).union(*(densities.parents(v, self.model) for v in involved))
+        needed = set(involved).union(*(parents(v, self.model) for v in involved))
         return [v for v in self.model.free_RVs if v in needed and v is not self.path]
 
     @property

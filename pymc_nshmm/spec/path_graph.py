@@ -9,7 +9,7 @@ from pytensor.assumptions.specify import SpecifyAssumptions
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.traversal import ancestors, toposort, walk
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -18,13 +18,8 @@ from pytensor.tensor.math import All, Dot
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.type import TensorType
 
-from pymc_nshmm.spec.evaluate import is_model_variable
+from pymc_nshmm.spec.dependence import direct_ancestors, is_model_variable
 from pymc_nshmm.spec.operations import ALONG_AXES, ELEMENTWISE, lengths
-
-
-def direct_ancestors(outputs: Iterable[Variable]) -> Iterator[Variable]:
-    """Walk back from `outputs` as far as the model's random variables, which are included."""
-    return walk(outputs, lambda v: v.owner.inputs if v.owner and not is_model_variable(v) else ())
 
 
 class PathGraph:
@@ -67,8 +62,8 @@ class PathGraph:
     def nodes(self, outputs: Sequence[Variable]) -> Iterator[Apply]:
         """Yield the nodes between the path and `outputs`, parents first."""
         inner = self.dependent - {self.path}
-        reached = walk(outputs, lambda v: v.owner.inputs if v in inner else ())
-        return toposort(outputs, blockers=[v for v in reached if v not in inner])
+        operands = {*outputs, *(v for variable in inner for v in variable.owner.inputs)}
+        return toposort(outputs, blockers=operands - inner)
 
     def shape(self, variable: Variable) -> list[Variable]:
         """The lengths of a variable's axes, in terms that do not involve the path."""

@@ -10,8 +10,8 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_nshmm.spec.data_key import paths_fit_present_data, posterior_group
+from pymc_nshmm.spec.dependence import direct_ancestors
 from pymc_nshmm.spec.model_spec import ModelSpec
-from pymc_nshmm.spec.path_graph import direct_ancestors
 
 
 def names_in(argument: str | Sequence[str] | None) -> list[str]:

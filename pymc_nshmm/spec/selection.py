@@ -1,23 +1,22 @@
 """Tensors that only pick and rearrange the entries of others, such as ``sqrt(variance)[z]``."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pymc.distributions.distribution import PartialObservedRV
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.traversal import walk
 from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.linalg import MatrixInverse
-from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.shape import Reshape, SpecifyShape
 
-from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate, is_model_variable
+from pymc_nshmm.spec.dependence import is_model_variable, value_parents
+from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate
 from pymc_nshmm.spec.operations import READS
 
 
@@ -27,27 +26,6 @@ class Unrecognised(Exception):
 
 def scalar_op(node: Apply) -> object:
     return getattr(node.op, "scalar_op", None)
-
-
-def value_parents(outputs: Iterable[Variable]) -> set[Variable]:
-    """The model variables whose values, and not just shapes, enter these expressions."""
-
-    def inputs(variable: Variable) -> Sequence[Variable]:
-        node = variable.owner
-        if node is None or is_model_variable(variable) or isinstance(node.op, Shape | Shape_i):
-            return []
-        return node.inputs[1:] if isinstance(scalar_op(node), ps.Second) else node.inputs
-
-    return {variable for variable in walk(outputs, inputs) if is_model_variable(variable)}
-
-
-def density_parents(variable: Variable) -> set[Variable]:
-    """The `value_parents` of a random variable's density, or of a Potential."""
-    if not is_model_variable(variable):
-        return value_parents([variable])
-    if isinstance(variable.owner.op, PartialObservedRV):
-        variable = variable.owner.inputs[0]  # named like a model's variable, but not one
-    return value_parents(variable.owner.inputs)
 
 
 def moved_inputs(node: Apply) -> list[int]:

@@ -15,8 +15,8 @@ from pymc_nshmm.checks import require_count
 from pymc_nshmm.kernels.fast.parameters import longest_sequence
 from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.spec.dependence import value_parents
 from pymc_nshmm.spec.evaluate import Values
-from pymc_nshmm.spec.selection import value_parents
 from pymc_nshmm.step.acceptance import NOTHING_PROPOSED, Acceptance
 from pymc_nshmm.step.assignment import claims, take_plan
 from pymc_nshmm.step.call import Call

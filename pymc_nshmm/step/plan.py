@@ -3,8 +3,8 @@
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.distributions.transition_weights import WeightsTransform
+from pymc_nshmm.spec.dependence import value_parents
 from pymc_nshmm.spec.model_spec import ModelSpec
-from pymc_nshmm.spec.selection import value_parents
 from pymc_nshmm.step.chain_site import ChainSite
 from pymc_nshmm.step.updates.conjugate import Conjugate, find_conjugates, find_uses
 from pymc_nshmm.step.updates.means import Means, is_normal_mean

@@ -6,10 +6,11 @@ import numpy as np
 
 from pymc_nshmm.kernels.conjugate.gaussian import add_gaussian, add_scatter, tally_moments, whiten
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.spec.dependence import value_parents
 from pymc_nshmm.spec.emissions.linear import affine_roots, regression
 from pymc_nshmm.spec.emissions.rows import Kinds, Rows
 from pymc_nshmm.spec.evaluate import Values
-from pymc_nshmm.spec.selection import Pool, Unrecognised, value_parents
+from pymc_nshmm.spec.selection import Pool, Unrecognised
 
 
 def complete_residuals(

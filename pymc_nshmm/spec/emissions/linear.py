@@ -9,9 +9,10 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.math import Dot, Sum
 
+from pymc_nshmm.spec.dependence import is_model_variable, value_parents
 from pymc_nshmm.spec.emissions.rows import Kinds, Rows
-from pymc_nshmm.spec.evaluate import Values, compile_values, is_model_variable, substitute
-from pymc_nshmm.spec.selection import Pool, Unrecognised, moved_inputs, scalar_op, value_parents
+from pymc_nshmm.spec.evaluate import Values, compile_values, substitute
+from pymc_nshmm.spec.selection import Pool, Unrecognised, moved_inputs, scalar_op
 
 # Past these sizes a dense design costs more than evaluating the graph.
 MOST_COEFFICIENTS, MOST_FEATURES = 20_000, 256

@@ -13,9 +13,10 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.special import Softmax
 
 from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.dependence import value_parents
 from pymc_nshmm.spec.evaluate import Values, evaluate
 from pymc_nshmm.spec.locality import element_steps
-from pymc_nshmm.spec.selection import Pool, Unrecognised, scalar_op, value_parents
+from pymc_nshmm.spec.selection import Pool, Unrecognised, scalar_op
 
 
 class Rows:

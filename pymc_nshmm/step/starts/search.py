@@ -15,8 +15,8 @@ from pytensor.graph.basic import Variable
 from pymc_nshmm.chain import Chain
 from pymc_nshmm.inference import draw_path
 from pymc_nshmm.kernels.conjugate.variates import next_seed
+from pymc_nshmm.spec.dependence import density_parents
 from pymc_nshmm.spec.evaluate import Values
-from pymc_nshmm.spec.selection import density_parents
 from pymc_nshmm.spec.symmetry import best_match, swap_order
 from pymc_nshmm.step.sampler import Sampler
 from pymc_nshmm.step.starts.features import features

@@ -10,8 +10,8 @@ from pytensor.graph.basic import Variable
 
 from pymc_nshmm.inference import ImpossibleDataError
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.spec.dependence import density_parents
 from pymc_nshmm.spec.evaluate import Values
-from pymc_nshmm.spec.selection import density_parents
 from pymc_nshmm.spec.symmetry import best_match, state_means
 from pymc_nshmm.step.call import Call
 from pymc_nshmm.step.sampler import Sampler

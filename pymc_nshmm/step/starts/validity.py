@@ -8,9 +8,9 @@ from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
 
+from pymc_nshmm.spec.dependence import value_parents
 from pymc_nshmm.spec.evaluate import Values, evaluate
 from pymc_nshmm.spec.model_spec import ModelSpec
-from pymc_nshmm.spec.selection import value_parents
 from pymc_nshmm.spec.transformed import Transformed
 
 

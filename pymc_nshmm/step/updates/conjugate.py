@@ -10,9 +10,10 @@ from pymc_nshmm.kernels.conjugate.duration_moves import update_durations
 from pymc_nshmm.kernels.fast.tails import POISSON
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.dependence import density_parents, value_parents
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.model_spec import ModelSpec
-from pymc_nshmm.spec.selection import Source, density_parents, value_parents
+from pymc_nshmm.spec.selection import Source
 from pymc_nshmm.step.chain_site import ChainSite
 from pymc_nshmm.step.updates.priors import PRIORS, Prior
 
