@@ -1,0 +1,138 @@
+"""The call of PyMC's sampling functions that is running.
+
+PyMC tells a step method neither the model when it asks for its competence, nor which initial
+values the user chose, nor what will be stored, nor which chain it runs. It tells a model nothing
+of the predictive sampling for which it compiles. All this is worked out from the documented
+arguments of the running call.
+"""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.sampling.forward import sample_posterior_predictive, sample_prior_predictive
+from pymc.sampling.mcmc import assign_step_methods, sample
+from pytensor.graph.basic import Variable
+
+from pymc_nshmm.upstream.changes import missing
+from pymc_nshmm.upstream.frames import Arguments, running_call
+
+# PyMC settles on the number of tuning draws only once it has built the steps.
+DEFAULT_TUNE = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class SampleCall:
+    """The arguments of a call of `pm.sample`. It can be pickled, for the chains' processes.
+
+    Attributes
+    ----------
+    draws, tune, chains, cores : int
+        With the defaults filled in. `cores` is at most `chains`.
+    initvals : dict, sequence of dicts or None
+        As the user gave them: for all chains, or one for each.
+    var_names : sequence of str or None
+        The variables to store, if the user chose them.
+    stores_in_memory : bool
+        False if the user passed a trace backend.
+    compute_convergence_checks, computes_log_prior : bool
+        What PyMC will do with the draws.
+    """
+
+    draws: int
+    tune: int
+    chains: int
+    cores: int
+    initvals: Any
+    var_names: Sequence[str] | None
+    stores_in_memory: bool
+    compute_convergence_checks: bool
+    computes_log_prior: bool
+    _spawn_keys: tuple[tuple[int, ...], ...] = field(repr=False)
+    # Python makes a new dict for the `**kwargs` of each call, so its identity is the call's.
+    _kwargs: dict[str, Any] = field(repr=False)
+    _process: int = field(repr=False, default_factory=os.getpid)
+
+    def is_same_call(self, other: "SampleCall | None") -> bool:
+        """Whether both were read from one call, and not from two with equal arguments."""
+        return other is not None and other._kwargs is self._kwargs
+
+    def chain_of(self, rng: np.random.Generator) -> int:
+        """The number of the chain whose generator is `rng`, or a parent of `rng`.
+
+        A generator from elsewhere, as when a step is run by hand afterwards, counts as chain 0.
+        """
+        own = _seed_sequence(rng).spawn_key
+        for chain, key in enumerate(self._spawn_keys):
+            if own[: len(key)] == key:
+                return chain
+        if os.getpid() != self._process or self.is_same_call(running_sample_call()):
+            error = missing("each chain's generator to be spawned from `random_seed`", "pymc")
+            warnings.warn(f"Every chain takes the first one's `initvals`. {error}", stacklevel=2)
+        return 0
+
+
+def running_sample_call() -> SampleCall | None:
+    """The innermost running call of `pm.sample`; None outside one.
+
+    Raises `UpstreamChangedError` if PyMC no longer has one of the arguments.
+    """
+    call = running_call(sample)
+    if call is None:
+        return None
+    chains, cores = call["chains"], call["cores"]
+    if chains is None or cores is None:
+        raise missing("`sample` to fill in the defaults of `chains` and `cores`", "pymc")
+    seeds = _seed_sequence(np.random.default_rng(call["random_seed"]))
+    return SampleCall(
+        draws=call["draws"],
+        tune=DEFAULT_TUNE if call["tune"] is None else call["tune"],
+        chains=chains,
+        cores=min(cores, chains),
+        initvals=call["initvals"],
+        var_names=call["var_names"],
+        stores_in_memory=call["trace"] is None,
+        compute_convergence_checks=call["compute_convergence_checks"],
+        computes_log_prior=bool((call["idata_kwargs"] or {}).get("log_prior")),
+        _spawn_keys=tuple((*seeds.spawn_key, seeds.n_children_spawned + k) for k in range(chains)),
+        _kwargs=call["kwargs"],
+    )
+
+
+def model_being_assigned() -> pm.Model | None:
+    """The model for whose variables PyMC is choosing samplers, or else the one on the context.
+
+    PyMC asks about the variables of every model, ours or not, so this never raises.
+    """
+    call = running_call(assign_step_methods) or running_call(sample)
+    return call.model if call else pm.Model.get_context(error_if_none=False)
+
+
+def variables_with_a_step() -> set[Variable]:
+    """The value variables of the steps that the user passed as ``step=``."""
+    if call := running_call(sample):
+        steps = call["step"] or []
+    elif call := running_call(assign_step_methods):
+        steps = call["provided_steps"]  # by now it has reused the name `step`
+    else:
+        steps = []
+    if not isinstance(steps, Sequence):
+        steps = [steps]
+    return {variable for step in steps for variable in step.vars}
+
+
+def running_posterior_predictive() -> Arguments | None:
+    """The arguments of the running `pm.sample_posterior_predictive`; None outside one."""
+    return running_call(sample_posterior_predictive)
+
+
+def is_sampling_prior_predictive() -> bool:
+    return running_call(sample_prior_predictive) is not None
+
+
+def _seed_sequence(rng: np.random.Generator) -> Any:
+    return rng.bit_generator.seed_seq

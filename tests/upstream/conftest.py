@@ -1,0 +1,1 @@
+from tests.posterior.conftest import no_graph_compilation  # noqa: F401
