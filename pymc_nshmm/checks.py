@@ -6,16 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from pymc_nshmm.kernels.fast.parameters import (
-    BAD_DIAGONAL,
-    BAD_INITIAL,
-    BAD_WEIGHTS,
-    VALID,
-    Parameters,
-    find_fault,
-)
-from pymc_nshmm.kernels.fast.tails import TABLE
-
 
 def _plain(array: np.ndarray) -> np.ndarray:
     """C-ordered, aligned and writable, so that each kernel is compiled once."""
@@ -75,38 +65,3 @@ def check_shape(name: str, shape: tuple[int, ...], expected: tuple[int | str, ..
             f"({', '.join(map(str, expected))}{',' * (len(expected) == 1)}) and not be empty. "
             "Give it one entry per state along each state axis."
         )
-
-
-def check_parameters(p: Parameters) -> None:
-    fault, g, state = find_fault(p)
-    if fault == VALID:
-        return
-    if fault == BAD_INITIAL:
-        raise ValueError(
-            f"`initial` must be non-negative and sum to 1, but is {p.initial[g]}. "
-            "Divide it by its sum."
-        )
-    if fault == BAD_DIAGONAL:
-        raise ValueError(
-            f"`weights` has a non-zero diagonal at state {state}, but says where a stay goes when "
-            "it ends. Use TransitionWeights(name, 1 - np.eye(N)) or zero the diagonal; for a plain "
-            "HMM's transition matrix use MarkovChain (or Chain.markov)."
-        )
-    if fault == BAD_WEIGHTS:
-        name, absorbing = "weights", " An absorbing state's row is zero in every group and age."
-        raise ValueError(
-            f"Each row of `{'transitions' if p.markov else name}` must be non-negative and sum to "
-            f"1, but that of state {state} is {p.weights[g, :, state].squeeze()}. Divide it by "
-            f"its sum.{'' if p.markov else absorbing}"
-        )
-    row = p.durations[g, state]
-    if p.families[state, 0] == TABLE:
-        raise ValueError(
-            f"Each row of `durations` must be non-negative, sum to 1 and allow a stay within "
-            f"`max_duration`, but that of state {state} sums to {row.sum():.6g} with a minimum of "
-            f"{row.min():.6g}. Divide it by its sum; column 0 is a stay of one step."
-        )
-    raise ValueError(
-        f"`durations` of state {state} has the parameters {row[:2]}, which allow no stay of one "
-        "step or more. Keep them finite and within their family's range."
-    )

@@ -9,6 +9,7 @@ from scipy import stats
 import pymc_nshmm as ns
 from pymc_nshmm.distributions.chain_rv import chain_inputs
 from pymc_nshmm.distributions.typical import typical_value
+from pymc_nshmm.inference import NumericChain
 from tests.oracle import Oracle, log, table
 
 STEPS, STATES = 5, 3
@@ -81,8 +82,8 @@ def make_case(mix, seed=0):
 
 
 def chain_of(path):
-    """The `Chain` behind a path variable with fixed parameters."""
-    return ns.Chain.from_parameters(
+    """The `NumericChain` behind a path variable with fixed parameters."""
+    return NumericChain.from_inputs(
         path.owner.op.structure, *map(typical_value, chain_inputs(path))
     )
 

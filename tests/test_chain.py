@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import pymc_nshmm as ns
-from pymc_nshmm import inference
+from pymc_nshmm.inference.threads import over_sequences
 
 GOOD = {"initial": [0.5, 0.5], "weights": [[0, 1], [1, 0]], "durations": [[0.2, 0.8], [0.6, 0.4]]}
 TABLE = np.random.default_rng(0).normal(size=(6, 2))
@@ -80,6 +80,6 @@ def test_threads_draw_the_same_path(monkeypatch):
     lengths, results = [300] * 100, []
     for threads in (1, 3):
         monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
-        assert len(inference.over_sequences(max, chain.parameters(30_000, lengths))) == threads
+        assert len(over_sequences(max, chain._over(30_000, lengths).parameters)) == threads
         results.append((chain.sample_path(table, 5, lengths), chain.smooth(table, lengths)))
     np.testing.assert_equal(*results)

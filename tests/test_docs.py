@@ -56,6 +56,12 @@ def test_the_api_reference_is_complete():
     assert sorted(listed) == sorted(ns.__all__), "put each name in one of make_api.py's GROUPS"
 
 
+def test_only_the_door_imports_the_tuned_passes():
+    package = ROOT / "pymc_nshmm"
+    importers = [file for file in package.rglob("*.py") if "kernels.fast" in file.read_text()]
+    assert {file.relative_to(package).parts[0] for file in importers} == {"kernels", "inference"}
+
+
 def test_imports_point_downward():
     package = ROOT / "pymc_nshmm"
     for file in set(package.rglob("*.py")) - {package / "__init__.py"}:

@@ -9,8 +9,8 @@ from pymc.logprob.abstract import _logprob
 from pytensor.graph import Apply
 from pytensor.tensor import TensorVariable
 
-from pymc_nshmm.chain import ChainStructure
 from pymc_nshmm.distributions.ops import ChainInputs, MarginalDensity, PathDensity, PriorPath
+from pymc_nshmm.inference import ChainStructure
 
 __all__ = ["ChainInputs", "ChainRV", "chain_inputs", "log_marginal"]
 

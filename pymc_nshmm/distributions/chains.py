@@ -8,12 +8,12 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.tensor import TensorVariable
 
-from pymc_nshmm.chain import NOTHING_KNOWN, Chain, ChainStructure
 from pymc_nshmm.checks import check_first_stay, check_shape, integers
 from pymc_nshmm.distributions.chain_rv import ChainInputs, ChainRV
 from pymc_nshmm.distributions.durations import as_floats, read_durations
 from pymc_nshmm.distributions.stationary import stationary_initial
 from pymc_nshmm.distributions.typical import draws_in, is_fixed, shape_of, typical_value
+from pymc_nshmm.inference import NOTHING_KNOWN, ChainStructure, NumericChain
 
 
 def _with_groups(name: str, value: Any, core: tuple[int | str, ...], grouped: bool) -> Any:
@@ -69,7 +69,7 @@ def _layout(shape: Any, group: Any, lengths: Any, known_states: Any) -> list[Ten
     return [group, vectors.get("lengths", steps[None]), known]
 
 
-def typical_chain(structure: ChainStructure, inputs: ChainInputs) -> Chain:
+def typical_chain(structure: ChainStructure, inputs: ChainInputs) -> NumericChain:
     """A chain with the zeros and the data of these inputs. Making it checks them."""
     initial, weights, durations, *layout = map(typical_value, inputs)
     matrix = "transitions" if structure.markov else "weights"
@@ -84,7 +84,7 @@ def typical_chain(structure: ChainStructure, inputs: ChainInputs) -> Chain:
         # A valid model may centre a prior outside the family's range, so check only the shape.
         # Equal shares of 1 are valid in a table and in every family.
         durations = np.full_like(durations, 1 / durations.shape[2])
-    return Chain.from_parameters(structure, initial, weights, durations, *layout)
+    return NumericChain.from_inputs(structure, initial, weights, durations, *layout)
 
 
 def _path(

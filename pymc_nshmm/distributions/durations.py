@@ -12,18 +12,26 @@ from pytensor.tensor.elemwise import DimShuffle
 
 from pymc_nshmm.checks import check_shape, floats
 from pymc_nshmm.distributions.typical import draws_in, is_draw, is_fixed, shape_of, typical_value
-from pymc_nshmm.kernels.fast import tails
-from pymc_nshmm.kernels.fast.parameters import NO_CAP
+from pymc_nshmm.inference import (
+    GAMMA,
+    LOG_NORMAL,
+    LOG_TABLE,
+    NEGATIVE_BINOMIAL,
+    NO_CAP,
+    POISSON,
+    TABLE,
+    WEIBULL,
+)
 
 # From the parameters of PyMC's op to the family, the shift and the parameters of the kernels.
 FAMILIES: dict[Any, Callable[..., tuple[int, int, list[Any]]]] = {
-    pm.Poisson: lambda mu: (tails.POISSON, 0, [mu]),
-    pm.NegativeBinomial: lambda n, p: (tails.NEGATIVE_BINOMIAL, 0, [n * (1 - p) / p, n]),
-    pm.Geometric: lambda p: (tails.NEGATIVE_BINOMIAL, 1, [(1 - p) / p, 1.0]),
-    pm.Weibull: lambda shape, scale: (tails.WEIBULL, 0, [shape, scale]),
-    pm.Exponential: lambda scale: (tails.WEIBULL, 0, [1.0, scale]),
-    pm.Gamma: lambda shape, scale: (tails.GAMMA, 0, [shape, scale]),
-    pm.LogNormal: lambda mu, sigma: (tails.LOG_NORMAL, 0, [mu, sigma]),
+    pm.Poisson: lambda mu: (POISSON, 0, [mu]),
+    pm.NegativeBinomial: lambda n, p: (NEGATIVE_BINOMIAL, 0, [n * (1 - p) / p, n]),
+    pm.Geometric: lambda p: (NEGATIVE_BINOMIAL, 1, [(1 - p) / p, 1.0]),
+    pm.Weibull: lambda shape, scale: (WEIBULL, 0, [shape, scale]),
+    pm.Exponential: lambda scale: (WEIBULL, 0, [1.0, scale]),
+    pm.Gamma: lambda shape, scale: (GAMMA, 0, [shape, scale]),
+    pm.LogNormal: lambda mu, sigma: (LOG_NORMAL, 0, [mu, sigma]),
 }
 
 
@@ -109,7 +117,7 @@ def _read_entry(value: Any, cap: int) -> Entry:
                 f"`durations` is the model variable {value.name}. Give its distribution instead, "
                 "as in pm.Poisson.dist(mu)."
             )
-        return Entry(tails.TABLE, 0, as_floats("durations", value))
+        return Entry(TABLE, 0, as_floats("durations", value))
     dist, shift = _split_shift(value)
     op = dist.owner.op
     if op.ndim_supp > 0:
@@ -128,7 +136,7 @@ def _read_entry(value: Any, cap: int) -> Entry:
             columns = [_spread(pt.cast(column, "float64"), shape) for column in columns]
             stacked = pt.stack(columns, axis=-1) if columns[1:] else columns[0][..., None]
             return Entry(family, shift + offset, stacked)
-    return Entry(tails.LOG_TABLE, 0, pt.cast(_tabulate(dist, shift, cap), "float64"))
+    return Entry(LOG_TABLE, 0, pt.cast(_tabulate(dist, shift, cap), "float64"))
 
 
 def _spread(tensor: TensorVariable, shape: tuple[Any, ...]) -> TensorVariable:
@@ -139,7 +147,7 @@ def _padded(entry: Entry, width: int) -> TensorVariable:
     *leading, present = shape_of(entry.parameters)
     if present == width:
         return entry.parameters
-    filler = np.full((*leading, width - present), -np.inf if entry.family == tails.LOG_TABLE else 0)
+    filler = np.full((*leading, width - present), -np.inf if entry.family == LOG_TABLE else 0)
     return pt.concatenate([entry.parameters, filler.astype(float)], axis=-1)
 
 
@@ -166,13 +174,13 @@ def read_durations(value: Any, n_states: int, max_duration: Any, grouped: bool) 
     cap = NO_CAP if max_duration is None else int(max_duration)
     listed = isinstance(value, list | tuple) and any(map(_is_dist, value))
     entries = [_read_entry(item, cap) for item in (value if listed else [value])]
-    if not listed and entries[0].family == tails.TABLE:
+    if not listed and entries[0].family == TABLE:
         shape = shape_of(entries[0].parameters)
         check_shape("durations", shape, ("G", n_states, "D")[not (grouped and len(shape) > 2) :])
     widths = [shape_of(entry.parameters)[-1] for entry in entries]
-    if all(entry.family == tails.TABLE for entry in entries):
+    if all(entry.family == TABLE for entry in entries):
         cap = min(cap, max(widths))
-    elif any(entry.family == tails.TABLE for entry in entries):
+    elif any(entry.family == TABLE for entry in entries):
         if cap == NO_CAP:
             raise ValueError("`durations` mixes tables with distributions. Give `max_duration`.")
         widths.append(cap)

@@ -7,19 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from numba.extending import register_jitable
 from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, FunctionGraph, Op, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.rewriting.basic import register_specialize
 
-from pymc_nshmm.chain import ChainStructure
-from pymc_nshmm.kernels.fast import densities
-from pymc_nshmm.kernels.fast.memory import message_arrays, require_room, require_room_to_simulate
-from pymc_nshmm.kernels.fast.parameters import lay_out
-from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
-from pymc_nshmm.kernels.jit import SOURCE_KEY
+from pymc_nshmm.inference import SOURCE_KEY, ChainStructure, densities
 
 
 class ChainInputs(NamedTuple):
@@ -31,25 +25,6 @@ class ChainInputs(NamedTuple):
     group: TensorVariable  # (T,)
     lengths: TensorVariable  # (S,)
     known_states: TensorVariable  # (T,), or empty
-
-
-@register_jitable
-def _lay_out(inputs: tuple[np.ndarray, ...], structure: tuple[Any, ...]) -> tuple[Any, np.ndarray]:
-    # Copies have one numba type, whatever the layout or writability of the originals.
-    known_states = inputs[5].copy()
-    p = lay_out(
-        inputs[0].copy(),
-        inputs[1].copy(),
-        inputs[2].copy(),
-        inputs[3].copy(),
-        inputs[4].copy(),
-        known_states,
-        structure[0].copy(),
-        structure[1],
-        structure[2],
-        structure[3],
-    )
-    return p, known_states
 
 
 class ChainOp(Op):
@@ -78,7 +53,8 @@ class ChainOp(Op):
 
 @register_funcify_and_cache_key(ChainOp)
 def _numba_form(op: ChainOp, **_: Any) -> tuple[Callable[..., Any], str]:
-    identity = f"{SOURCE_KEY}{type(op)}{op._props()}".encode() + Path(__file__).read_bytes()
+    identity = f"{SOURCE_KEY}{type(op)}{op._props()}".encode()
+    identity += Path(__file__).read_bytes() + Path(densities.__file__).read_bytes()
     return numba_njit(op.implementation()), sha256(identity).hexdigest()
 
 
@@ -133,11 +109,8 @@ class PathDensity(Density):
     def implementation(self) -> Callable[..., Any]:
         structure, differentiate = self.structure.arguments(), self.differentiate
 
-        def path_density(*inputs: np.ndarray) -> tuple[np.ndarray, ...]:
-            p, known_states = _lay_out(inputs, structure)
-            path = inputs[6].astype(np.int64)
-            score, gradients = densities.path_density(p, known_states, path, differentiate)
-            return np.array(score), gradients[0], gradients[1], gradients[2]
+        def path_density(*inputs: np.ndarray) -> Any:
+            return densities.path_density(inputs, structure, differentiate)
 
         return path_density
 
@@ -148,13 +121,8 @@ class MarginalDensity(Density):
     def implementation(self) -> Callable[..., Any]:
         structure, differentiate = self.structure.arguments(), self.differentiate
 
-        def marginal_density(*inputs: np.ndarray) -> tuple[np.ndarray, ...]:
-            p, known_states = _lay_out(inputs, structure)
-            require_room(p, FIRST_WIDTH, message_arrays(p) + 2, 3 * differentiate)
-            score, gradients, occupancy = densities.marginal_density(
-                p, known_states, inputs[6].copy(), differentiate
-            )
-            return np.array(score), gradients[0], gradients[1], gradients[2], occupancy
+        def marginal_density(*inputs: np.ndarray) -> Any:
+            return densities.marginal_density(inputs, structure, differentiate)
 
         return marginal_density
 
@@ -174,12 +142,8 @@ class PriorPath(ChainOp):
     def implementation(self) -> Callable[..., Any]:
         structure = self.structure.arguments()
 
-        def prior_path(*inputs: np.ndarray) -> np.ndarray:
-            p, known_states = _lay_out(inputs, structure)
-            require_room_to_simulate(p, known_states)
-            path = np.empty(p.group.size, np.int64)
-            densities.prior_path(p, known_states, inputs[6].item(), path)
-            return path
+        def prior_path(*inputs: np.ndarray) -> Any:
+            return densities.prior_path(inputs, structure)
 
         return prior_path
 
@@ -203,8 +167,8 @@ class StaySummary(ChainOp):
     def implementation(self) -> Callable[..., Any]:
         structure = self.structure.arguments()
 
-        def stay_summary(*inputs: np.ndarray) -> np.ndarray:
-            return densities.stay_summary(_lay_out(inputs, structure)[0])
+        def stay_summary(*inputs: np.ndarray) -> Any:
+            return densities.stay_summary(inputs, structure)
 
         return stay_summary
 
@@ -216,7 +180,7 @@ class StaySummaryGradient(ChainOp):
     def implementation(self) -> Callable[..., Any]:
         structure = self.structure.arguments()
 
-        def stay_summary_gradient(*inputs: np.ndarray) -> np.ndarray:
-            return densities.stay_summary_gradient(_lay_out(inputs, structure)[0], inputs[6].copy())
+        def stay_summary_gradient(*inputs: np.ndarray) -> Any:
+            return densities.stay_summary_gradient(inputs, structure)
 
         return stay_summary_gradient

@@ -4,9 +4,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from pymc_nshmm.chain import ChainStructure
 from pymc_nshmm.distributions.ops import ChainInputs, StaySummary
 from pymc_nshmm.distributions.typical import typical_value
+from pymc_nshmm.inference import ChainStructure
 
 
 def _reachable_from_all(weights: TensorVariable, n_states: int) -> TensorVariable:

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_nshmm.chain import Chain
+from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.spec.densities import with_data
 from pymc_nshmm.spec.dependence import parents
 from pymc_nshmm.spec.evaluate import Values, compile_values
@@ -31,7 +31,7 @@ class Survey:
     def __init__(
         self,
         spec: ModelSpec,
-        draws: Iterable[tuple[Values, Chain, np.ndarray]],
+        draws: Iterable[tuple[Values, NumericChain, np.ndarray]],
         shape: tuple[int, int],
     ) -> None:
         self.spec, self._shape = spec, shape

@@ -14,8 +14,8 @@ from rich.progress import Progress
 
 from pymc_nshmm.builder import built_from
 from pymc_nshmm.builder.timeline import Timeline
-from pymc_nshmm.chain import Chain
 from pymc_nshmm.checks import require_count
+from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.posterior.angles import is_angle, wrapped
 from pymc_nshmm.posterior.chains import DRAWS_PER_CHAIN, Survey
 from pymc_nshmm.posterior.coordinates import along, with_labels
@@ -42,7 +42,7 @@ class Draw(NamedTuple):
     """The model at one posterior draw."""
 
     values: Values
-    chain: Chain
+    chain: NumericChain
     log_emissions: np.ndarray
 
 

@@ -10,13 +10,13 @@ import xarray as xr
 
 from pymc_nshmm.builder import extend, simulate_future
 from pymc_nshmm.checks import require_count
+from pymc_nshmm.inference import simulate_forward
 from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.coordinates import along, storable_values, with_labels
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.future import Future
 from pymc_nshmm.posterior.inputs import Inputs
 from pymc_nshmm.posterior.new_steps import NewSteps
-from pymc_nshmm.posterior.onward import future_paths, present
 from pymc_nshmm.posterior.outcomes import Outcome, observed_dependents
 
 LEADING = ("chain", "draw", "sequence", "step")
@@ -81,8 +81,8 @@ def forecast(
     paths, probabilities = [], np.zeros((*ahead.groups.shape, fit.n_states))
     for draw in fit.draws("Forecasting"):
         chain, table = ahead.chain(draw), ahead.new_steps.padded(draw.log_emissions, 0.0)
-        now = present(draw.chain, draw.log_emissions)
-        paths.append(future_paths(chain.parameters(len(table)), now, ahead.groups, repeats, rng))
+        now = draw.chain.filter_state(draw.log_emissions)
+        paths.append(simulate_forward(chain.parameters, now, ahead.groups, repeats, rng))
         probabilities += chain.predict(table)[ahead.new_steps.places] / fit.size
         if isinstance(readings, _WrittenReadings):
             readings.add(draw.values, paths[-1])

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_nshmm.chain import Chain
 from pymc_nshmm.checks import floats
+from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.posterior.fit import Draw
 from pymc_nshmm.posterior.inputs import Inputs, is_steady
 from pymc_nshmm.posterior.longer_chain import LongerChain
@@ -67,7 +67,7 @@ class Future:
                 columns[column.name] = steady[self.sequences].repeat(self.steps)
         return columns
 
-    def chain(self, draw: Draw) -> Chain:
+    def chain(self, draw: Draw) -> NumericChain:
         """The draw's chain over the old steps and the new."""
         old, padded = draw.chain, self.new_steps.padded
         initial, weights, durations = old.initial, old.weights, old.durations
@@ -78,7 +78,7 @@ class Future:
             ]
         known = padded(old.known_states, -1) if old.known_states.size else old.known_states
         group, lengths = padded(self.fit.group, self.groups.ravel()), self.fit.lengths
-        return Chain.from_parameters(
+        return NumericChain.from_inputs(
             old.structure, initial, weights, durations, group, lengths + self.steps, known
         )
 

@@ -14,7 +14,6 @@ from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.future import Future
 from pymc_nshmm.posterior.inputs import Inputs
 from pymc_nshmm.posterior.new_steps import NewSteps, is_dated, read_stamps
-from pymc_nshmm.posterior.onward import present
 from pymc_nshmm.posterior.running_stays import RunningStays
 from pymc_nshmm.posterior.written_feed import WrittenEmissions
 
@@ -70,7 +69,9 @@ class LiveFilter:
             self._emissions = LiveEmissions(fit.model, fit.posterior, after, options)
         self._stays = RunningStays(map(fit.spec.chain, fit.values("Starting")), fit.n_steps)
         if resume:
-            nows = [present(draw.chain, draw.log_emissions) for draw in fit.draws("Catching up")]
+            nows = [
+                draw.chain.filter_state(draw.log_emissions) for draw in fit.draws("Catching up")
+            ]
             self._stays.resume(nows, self._sequence)
 
     def update(self, reading: Any, *, future: Any = None, group: Any = None) -> pd.Series:

@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from pymc_nshmm.chain import Chain
+from pymc_nshmm.inference import NumericChain, leaving_chances
 from pymc_nshmm.posterior.fit import Fit
 from pymc_nshmm.posterior.runs import Runs
 
@@ -56,12 +56,12 @@ class MarkovStays:
             starts.append(runs.starts[own] if own.any() else np.arange(len(self._group)))
         return starts
 
-    def means(self, chain: Chain, starts: list[np.ndarray]) -> np.ndarray:
+    def means(self, chain: NumericChain, starts: list[np.ndarray]) -> np.ndarray:
         """(N,) mean lengths; inf if a stay may never end."""
         pairs = zip(leaving_chances(chain.weights).T, starts, strict=True)
         return np.array([self._mean(hazards, own) for hazards, own in pairs])
 
-    def masses(self, chain: Chain, starts: list[np.ndarray], longest: int) -> np.ndarray:
+    def masses(self, chain: NumericChain, starts: list[np.ndarray], longest: int) -> np.ndarray:
         """(N, longest) probabilities of each length."""
         pairs = zip(leaving_chances(chain.weights).T, starts, strict=True)
         return np.array([self._masses(hazards, own, longest) for hazards, own in pairs])
@@ -115,11 +115,6 @@ def geometric(hazards: np.ndarray, longest: int) -> np.ndarray:
     """(..., longest) probabilities of each length under constant hazards."""
     hazards = np.asarray(hazards)[..., None]
     return hazards * (1 - hazards) ** np.arange(longest)
-
-
-def leaving_chances(transitions: np.ndarray) -> np.ndarray:
-    """From (G, 1, N, N) transitions, the (G, N) hazards: chances of leaving at a step."""
-    return np.minimum((transitions[:, 0] * (1 - np.eye(transitions.shape[-1]))).sum(axis=2), 1)
 
 
 def _next_steps(kinds: np.ndarray, lengths: np.ndarray, steady: np.ndarray) -> np.ndarray:

@@ -8,14 +8,13 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.checks import require_count
-from pymc_nshmm.kernels.fast.onward import MOST_STAYS
+from pymc_nshmm.inference import MOST_STAYS, NO_TARGETS, simulate_waits
 from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.forecast import LEADING, by_sequence, count_repeats
 from pymc_nshmm.posterior.future import Future
 from pymc_nshmm.posterior.inputs import Inputs
 from pymc_nshmm.posterior.new_steps import NewSteps, items_of
-from pymc_nshmm.posterior.onward import NO_TARGETS, present, waits
 
 
 def remaining_time(
@@ -79,12 +78,9 @@ def remaining_time(
     require_memory(24 * fit.size * repeats * len(fit.lengths), job, "Lower `samples`.")
     times = []
     for draw in fit.draws("Remaining time"):
-        if settled:
-            p = draw.chain.parameters(fit.n_steps)
-        else:
-            p = ahead.chain(draw).parameters(fit.n_steps + groups.size)
-        now = present(draw.chain, draw.log_emissions)
-        times.append(waits(p, now, groups, targets, repeats, rng))
+        chain = draw.chain if settled else ahead.chain(draw)
+        now = draw.chain.filter_state(draw.log_emissions)
+        times.append(simulate_waits(chain.parameters, now, groups, targets, repeats, rng))
     left = np.reshape(times, (fit.shape[0], -1, len(fit.lengths))) - (until is None)
     if (endless := np.isnan(left)).any():
         warnings.warn(

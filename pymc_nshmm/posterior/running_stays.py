@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pymc_nshmm.chain import Chain
-from pymc_nshmm.inference import ImpossibleDataError
+from pymc_nshmm.inference import ImpossibleDataError, NumericChain
+from pymc_nshmm.inference.durations import tables_to
 from pymc_nshmm.kernels.fast.durations import PMF, RESIDUAL, SURVIVAL
 from pymc_nshmm.kernels.fast.present import Present
 from pymc_nshmm.kernels.fast.pruning import NEGLIGIBLE
 from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 from pymc_nshmm.memory import require_memory
-from pymc_nshmm.posterior.tables import logs_of, tables_to
 
 # An ongoing first stay is dropped once it is this many nats behind the later stays of its state.
 FORGOTTEN = 1000.0
@@ -21,10 +20,10 @@ FORGOTTEN = 1000.0
 class RunningStays:
     """Under D draws, the log mass of each stay that may be running, short of its duration."""
 
-    def __init__(self, chains: Iterable[Chain], steps: int) -> None:
+    def __init__(self, chains: Iterable[NumericChain], steps: int) -> None:
         # The layout of the data is not needed here, and one copy per draw would be large.
         unused = np.zeros(1, np.int64)
-        self.parameters = [chain.parameters(steps)._replace(group=unused) for chain in chains]
+        self.parameters = [chain.parameters._replace(group=unused) for chain in chains]
         p = self.parameters[0]
         self.n_groups = max(len(p.initial), len(p.weights), len(p.durations))
         self.masses = np.empty((len(self.parameters), len(p.families), 0))  # the youngest first
@@ -141,6 +140,11 @@ class RunningStays:
 
         self.initial, self.log_weights = stacked("initial"), stacked("weights")
         self.tables, self.envelope = stacked("stays", self.width), stacked("envelope", self.width)
+
+
+def logs_of(wide: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.where(wide < 0, wide, np.log(np.clip(wide, 0, 1e150)))
 
 
 def _log_sum(logs: np.ndarray, axis: Any) -> np.ndarray:

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from pymc_nshmm.chain import Chain
-from pymc_nshmm.kernels.fast.durations import PMF, RESIDUAL
+from pymc_nshmm.inference import NumericChain, duration_masses, mean_durations
 from pymc_nshmm.posterior.fit import Fit
 from pymc_nshmm.posterior.runs import Runs
-from pymc_nshmm.posterior.tables import logs_of, tables_to
 
 
 class SemiMarkovStays:
@@ -24,19 +22,17 @@ class SemiMarkovStays:
         starts = [runs.starts[runs.states == state] for state in range(n_states)]
         return [own if own.size else np.arange(len(self._group)) for own in starts]
 
-    def means(self, chain: Chain, starts: list[np.ndarray]) -> np.ndarray:
+    def means(self, chain: NumericChain, starts: list[np.ndarray]) -> np.ndarray:
         """(N,) mean lengths; inf for an absorbing state, or past the range of floats."""
-        # Tables hold the mean only for an ongoing first stay.
-        tables = tables_to(chain.parameters(len(self._group))._replace(ongoing=True), 1)
-        means, shares = tables.stays[:, :, RESIDUAL, 0], self._shares(chain, starts)
-        endless = ~chain.weights[0, 0].any(axis=1) | ((means < 0) & (shares > 0)).any(axis=0)
-        return np.where(endless, np.inf, (shares * means).sum(axis=0))
+        means, shares = mean_durations(chain.parameters), self._shares(chain, starts)
+        return (shares * np.where(shares > 0, means, 0.0)).sum(axis=0)
 
-    def masses(self, chain: Chain, starts: list[np.ndarray], longest: int) -> np.ndarray:
+    def masses(self, chain: NumericChain, starts: list[np.ndarray], longest: int) -> np.ndarray:
         """(N, longest) probabilities of each length; zeros for an absorbing state."""
-        return np.einsum("gn,gnd->nd", self._shares(chain, starts), group_masses(chain, longest))
+        masses = duration_masses(chain.parameters, longest)
+        return np.einsum("gn,gnd->nd", self._shares(chain, starts), masses)
 
-    def _shares(self, chain: Chain, starts: list[np.ndarray]) -> np.ndarray:
+    def _shares(self, chain: NumericChain, starts: list[np.ndarray]) -> np.ndarray:
         """(G, N): how each state's stays are spread over the groups of the durations."""
         groups = len(chain.durations)
         if groups == 1:
@@ -44,11 +40,3 @@ class SemiMarkovStays:
         return np.column_stack(
             [np.bincount(self._group[own], minlength=groups) / len(own) for own in starts]
         )
-
-
-def group_masses(chain: Chain, longest: int) -> np.ndarray:
-    """(G, N, longest) probabilities of each length in each group; zeros for an absorbing state."""
-    assert chain.group is not None
-    table = tables_to(chain.parameters(len(chain.group)), longest).stays[:, :, PMF, :longest]
-    masses = np.exp(logs_of(table)) * chain.weights[0, 0].any(axis=1)[:, None]
-    return np.pad(masses, [(0, 0), (0, 0), (0, longest - masses.shape[2])])

@@ -7,8 +7,8 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.builder.timeline import storable
-from pymc_nshmm.chain import Chain
 from pymc_nshmm.checks import check_choice
+from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.coordinates import along
 from pymc_nshmm.posterior.diagnosis import findings, sample_stat, warn_of
@@ -17,7 +17,11 @@ from pymc_nshmm.spec.data_key import DATA_KEY, data_key
 from pymc_nshmm.spec.evaluate import compile_values
 from pymc_nshmm.spec.replicates import follows_path
 
-PASSES = {"smoothed": Chain.smooth, "filtered": Chain.filter, "predicted": Chain.predict}
+PASSES = {
+    "smoothed": NumericChain.smooth,
+    "filtered": NumericChain.filter,
+    "predicted": NumericChain.predict,
+}
 
 # Nats that one expected right step is worth: so many that the prior only forbids and breaks ties.
 STEP_REWARD = 1e7

@@ -51,7 +51,7 @@ def check_stays(
     pairs = [
         [
             _statistics(runs_of(path, fit), fit.n_states)
-            for path in (chain.sample_path(table, rng), chain.simulate(fit.n_steps, rng))
+            for path in (chain.sample_path(table, rng), chain.simulate(rng))
         ]
         for _, chain, table in fit.draws("Checking stays")
     ]

@@ -6,13 +6,12 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nshmm.chain import Chain
 from pymc_nshmm.checks import require_count
+from pymc_nshmm.inference import NumericChain, duration_masses
 from pymc_nshmm.posterior.coordinates import with_labels
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
 from pymc_nshmm.posterior.inputs import Inputs, is_steady
 from pymc_nshmm.posterior.runs import Runs, runs_of
-from pymc_nshmm.posterior.semi_markov_stays import group_masses
 
 
 def transition_probabilities(
@@ -88,7 +87,7 @@ def transition_probabilities(
     return with_labels(result, dict.fromkeys(dims, fit.states))
 
 
-def _moves(fit: Fit, chain: Chain, log_emissions: np.ndarray) -> np.ndarray:
+def _moves(fit: Fit, chain: NumericChain, log_emissions: np.ndarray) -> np.ndarray:
     """(G, 1, N) expected numbers of a plain HMM's moves from each state under each matrix."""
     before = chain.smooth(log_emissions)
     before[np.cumsum(fit.lengths) - 1] = 0
@@ -96,7 +95,7 @@ def _moves(fit: Fit, chain: Chain, log_emissions: np.ndarray) -> np.ndarray:
     return np.column_stack(counts)[:, None]
 
 
-def _exits(fit: Fit, chain: Chain, runs: Runs, number: int | None) -> np.ndarray:
+def _exits(fit: Fit, chain: NumericChain, runs: Runs, number: int | None) -> np.ndarray:
     """(G, A, N) numbers of the stays of each state that end under each matrix."""
     (groups, ages, n_states, _), ends = chain.weights.shape, runs.starts + runs.lengths
     counts = np.zeros((groups, ages, n_states))
@@ -107,7 +106,7 @@ def _exits(fit: Fit, chain: Chain, runs: Runs, number: int | None) -> np.ndarray
         np.add.at(counts, places, 1)
         return counts
     # The durations give the ages exactly, whereas the data cut long stays off.
-    young = group_masses(chain, ages - 1)
+    young = duration_masses(chain.parameters, ages - 1)
     masses = np.concatenate([young, np.maximum(1 - young.sum(axis=2, keepdims=True), 0)], axis=2)
     unvisited = np.setdiff1d(np.arange(n_states), runs.states)
     states = np.r_[runs.states, unvisited.repeat(len(runs.starts))]

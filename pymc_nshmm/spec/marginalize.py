@@ -94,7 +94,7 @@ def _check_chain(spec: ModelSpec) -> None:
         inputs = inputs._replace(initial=pt.constant(np.full((1, n_states), 1 / n_states)))
     chain = typical_chain(spec.path.owner.op.structure, inputs)
     if chain.known_states.size:
-        chain.messages(np.zeros((chain.known_states.size, n_states)))
+        chain.sequence_log_likelihoods(np.zeros((chain.known_states.size, n_states)))
 
 
 class AbsorbedRV(SymbolicRandomVariable):

@@ -12,8 +12,8 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_nshmm.chain import Chain
 from pymc_nshmm.distributions.chain_rv import ChainRV, chain_inputs
+from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.spec import densities
 from pymc_nshmm.spec.dependence import parents
 from pymc_nshmm.spec.emissions.likelihood import Likelihood
@@ -189,9 +189,9 @@ class ModelSpec:
         """Build the summed log density of random variables and Potentials, with no Jacobian."""
         return sum((self.density(v).sum() for v in variables), start=pt.constant(np.float64(0)))
 
-    def chain(self, values: Values) -> Chain:
+    def chain(self, values: Values) -> NumericChain:
         """Return the numeric chain at these values of the free variables."""
-        return Chain.from_parameters(self.path.owner.op.structure, *self._chain_function(values))
+        return NumericChain.from_inputs(self.path.owner.op.structure, *self._chain_function(values))
 
     def log_emissions(self, values: Values) -> np.ndarray:
         """Return the (T, N) log emissions at these values of the free variables."""

@@ -18,20 +18,28 @@ from pytensor.tensor.subtensor import Subtensor
 
 from pymc_nshmm.distributions.chain_rv import chain_inputs
 from pymc_nshmm.distributions.typical import is_fixed
-from pymc_nshmm.kernels.fast import tails
+from pymc_nshmm.inference import (
+    GAMMA,
+    LOG_NORMAL,
+    LOG_TABLE,
+    NEGATIVE_BINOMIAL,
+    POISSON,
+    TABLE,
+    WEIBULL,
+)
 from pymc_nshmm.spec.evaluate import evaluate
 from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.spec.operations import axis_indices, core_axes
 
 # Traces store these names.
 DURATION_FAMILIES = {
-    tails.TABLE: "tabulated",
-    tails.LOG_TABLE: "tabulated",
-    tails.POISSON: "Poisson",
-    tails.NEGATIVE_BINOMIAL: "negative binomial",
-    tails.WEIBULL: "Weibull",
-    tails.GAMMA: "gamma",
-    tails.LOG_NORMAL: "log-normal",
+    TABLE: "tabulated",
+    LOG_TABLE: "tabulated",
+    POISSON: "Poisson",
+    NEGATIVE_BINOMIAL: "negative binomial",
+    WEIBULL: "Weibull",
+    GAMMA: "gamma",
+    LOG_NORMAL: "log-normal",
 }
 
 

@@ -2,12 +2,18 @@
 
 import numpy as np
 
-from pymc_nshmm.checks import check_parameters
+from pymc_nshmm.inference import (
+    LOG_TABLE,
+    TABLE,
+    Counts,
+    Parameters,
+    check_parameters,
+    new_counts,
+    recount,
+    score_counts,
+)
 from pymc_nshmm.kernels.conjugate.duration_moves import completed_stays
 from pymc_nshmm.kernels.conjugate.emissions import add_at
-from pymc_nshmm.kernels.fast.counts import Counts, new_counts, recount, score_counts
-from pymc_nshmm.kernels.fast.parameters import Parameters
-from pymc_nshmm.kernels.fast.tails import LOG_TABLE, TABLE
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.model_spec import ModelSpec
@@ -22,7 +28,7 @@ class ChainSite:
 
     def __init__(self, spec: ModelSpec, example: Values) -> None:
         chain = spec.chain(example)
-        self.p: Parameters = chain.parameters(len(example[spec.path.name]))
+        self.p: Parameters = chain.parameters
         self.fields = tuple(self.p)  # numba takes a plain tuple in half the time
         self._make_room(1)
         self.known_states = chain.known_states

@@ -12,8 +12,7 @@ from pymc.step_methods.compound import BlockedStep, Competence
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.checks import require_count
-from pymc_nshmm.kernels.fast.parameters import longest_sequence
-from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
+from pymc_nshmm.inference import FIRST_WIDTH, longest_sequence
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.dependence import value_parents
 from pymc_nshmm.spec.evaluate import Values

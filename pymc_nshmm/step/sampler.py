@@ -6,14 +6,18 @@ from functools import cached_property
 import numpy as np
 from pymc.step_methods.state import WithSamplingState
 
-from pymc_nshmm.inference import draw_path
+from pymc_nshmm.inference import (
+    FIRST_WIDTH,
+    Workspace,
+    draw_path,
+    is_valid,
+    new_workspace,
+    redraw_segments,
+    redraw_sites,
+    restrict,
+)
 from pymc_nshmm.kernels.conjugate.emissions import along_path
 from pymc_nshmm.kernels.conjugate.variates import next_seed
-from pymc_nshmm.kernels.fast.local_moves import segment_move, site_move
-from pymc_nshmm.kernels.fast.messages import Messages, new_messages
-from pymc_nshmm.kernels.fast.parameters import VALID, find_fault, restrict
-from pymc_nshmm.kernels.fast.tables import build_tables, whole_width
-from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.symmetry import Symmetry, swap_order
@@ -55,8 +59,8 @@ class Sampler(WithSamplingState):
             self.load(self.values)
 
     @cached_property
-    def messages(self) -> Messages:
-        return new_messages(self.chain.p, False)
+    def messages(self) -> Workspace:
+        return new_workspace(self.chain.p)
 
     def load(self, values: Values) -> None:
         """Take new values of everything. The table is stale until the next `read`."""
@@ -83,18 +87,18 @@ class Sampler(WithSamplingState):
         chain, seed = self.chain, next_seed(self.random.stream)
         if seed % 32 == 0:  # one wide table should not make every later one wide
             self.width = max(FIRST_WIDTH, self.width // 2)
-        self.width = draw_path(
+        likelihood, self.width = draw_path(
             chain.p, self.table, chain.known_states, self.messages, seed, self.path, self.width
         )
         chain.count(self.path)
-        parts = self.messages.log_likelihoods
-        return parts.item() if parts.size == 1 else parts.sum()
+        return likelihood
 
     def log_likelihood(self) -> float:
         """With the path summed out. It changes neither the path nor the random stream."""
         chain, unused = self.chain, np.empty_like(self.path)
-        draw_path(chain.p, self.table, chain.known_states, self.messages, 0, unused, self.width)
-        return float(self.messages.log_likelihoods.sum())
+        return draw_path(
+            chain.p, self.table, chain.known_states, self.messages, 0, unused, self.width
+        )[0]
 
     def mend_path(self) -> None:
         """If the path is impossible, take the nearest that is not. That spoils the table."""
@@ -104,9 +108,8 @@ class Sampler(WithSamplingState):
 
     def move_locally(self, move: str) -> float:
         """Return the share of steps, or of stays, that changed state."""
-        tables = build_tables(self.chain.p, whole_width(self.chain.p))
-        kernel = site_move if move == "site" else segment_move
-        changed = kernel(tables, self.table, next_seed(self.random.stream), self.path)
+        kernel = redraw_sites if move == "site" else redraw_segments
+        changed = kernel(self.chain.p, self.table, next_seed(self.random.stream), self.path)
         self.chain.count(self.path)
         return changed
 
@@ -128,7 +131,7 @@ class Sampler(WithSamplingState):
             return False
         self.load(proposal)
         self.read()
-        accepted = find_fault(self.chain.p)[0] == VALID and self.log_joint() - density > threshold
+        accepted = is_valid(self.chain.p) and self.log_joint() - density > threshold
         if not accepted:
             self.load(before)
             self.read()

@@ -6,8 +6,7 @@ from typing import Any
 
 from pytensor.graph.traversal import ancestors
 
-from pymc_nshmm.kernels.fast.memory import message_arrays, require_room
-from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
+from pymc_nshmm.inference import require_room_to_sample
 from pymc_nshmm.memory import readable, require_memory
 from pymc_nshmm.spec.densities import with_data
 from pymc_nshmm.spec.evaluate import evaluate
@@ -20,9 +19,8 @@ LONG_PATH = 20_000  # steps; the convergence check then takes ten seconds or mor
 
 def check_sweeps(plan: Plan, call: dict[str, Any], moves: Sequence[str]) -> None:
     """`call` holds the arguments of `pm.sample`."""
-    p, local = plan.chain.p, "site" in moves or "segment" in moves
-    width, processes = p.group.size if local else FIRST_WIDTH, min(call["cores"], call["chains"])
-    require_room(p, width, message_arrays(p) + 1, processes=processes)
+    local = "site" in moves or "segment" in moves
+    require_room_to_sample(plan.chain.p, local, processes=min(call["cores"], call["chains"]))
 
 
 def check_storage(plan: Plan, call: dict[str, Any]) -> None:

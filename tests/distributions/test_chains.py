@@ -64,7 +64,7 @@ def test_a_forced_switch_is_at_its_step():
     weights = np.array([np.eye(3)[[2, 0, 0]], np.eye(3)[[1, 0, 0]]])
     durations, group = np.ones((3, 1)), np.arange(6) == 3
     path = ns.SemiMarkovChain.dist([1, 0, 0], weights, durations, group=group)
-    assert chain_of(path).simulate(6, 0).tolist() == [0, 2, 0, 1, 0, 2]
+    assert chain_of(path).simulate(0).tolist() == [0, 2, 0, 1, 0, 2]
 
 
 def test_the_equilibrium_follows_the_data():
@@ -78,7 +78,7 @@ def test_the_equilibrium_follows_the_data():
 
 def test_hundreds_of_states():
     path = ns.MarkovChain.dist(np.eye(200)[199], np.eye(200), shape=2)
-    assert chain_of(path).simulate(2, 0).tolist() == [199, 199]
+    assert chain_of(path).simulate(0).tolist() == [199, 199]
 
 
 @pytest.mark.parametrize(

@@ -45,8 +45,13 @@ def best(case, path):
 # Chain
 
 
+def lengths_for(case):
+    """Only the public chain is told them at each call."""
+    return {"lengths": case.lengths} if isinstance(case.chain, ns.Chain) else {}
+
+
 def on_arrays(case, method, **options):
-    return getattr(case.chain, method)(case.log_emissions, lengths=case.lengths, **options)
+    return getattr(case.chain, method)(case.log_emissions, **lengths_for(case), **options)
 
 
 def chain_log_likelihood(case):
@@ -73,7 +78,7 @@ def chain_smooth(case):
 
 def chain_viterbi(case):
     path = on_arrays(case, "viterbi")
-    close(case.chain.log_density(path, case.lengths), case.oracle.log_prior(path))
+    close(case.chain.log_density(path, **lengths_for(case)), case.oracle.log_prior(path))
     return best(case, path)
 
 

@@ -65,7 +65,7 @@ def test_posterior_and_prior_draws(case):
     rng = np.random.default_rng(0)
     draws = [chain.sample_path(table, rng) for _ in range(4000)]
     assert_frequencies(paths, posterior(joint(case)), draws)
-    assert_frequencies(paths, posterior(priors), [chain.simulate(STEPS, rng) for _ in range(4000)])
+    assert_frequencies(paths, posterior(priors), [chain.simulate(rng) for _ in range(4000)])
 
 
 @pytest.mark.parametrize("move", [site_move, segment_move])
@@ -76,7 +76,7 @@ def test_local_moves_leave_the_posterior_invariant(case, move):
         table[step] += log(np.arange(STATES) == state) if state >= 0 else 0
     rng, probabilities = np.random.default_rng(0), posterior(joint(case))
     before = paths[rng.choice(len(paths), 10_000, p=probabilities)].astype(np.int64)
-    p = chain.parameters(STEPS)
+    p = chain.parameters
     tables, after = build_tables(p, whole_width(p)), before.copy()
     for path, seed in zip(after, rng.integers(2**53, size=len(after)), strict=True):
         move(tables, table, seed, path)

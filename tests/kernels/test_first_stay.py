@@ -36,7 +36,7 @@ def test_a_first_stay_that_falls_behind_and_then_outlasts_the_rest(durations, se
     table = np.zeros((600, 2))
     table[20, 0], table[21:, 1] = -setback, -50
     chain = ongoing(durations, len(table))
-    p = chain.parameters(len(table))
+    p = chain.parameters
     unpruned = chain._forward(p, table, False, 0.0)[1].log_likelihoods
     assert chain.log_likelihood(table) == pytest.approx(unpruned.item(), abs=1e-11)
 

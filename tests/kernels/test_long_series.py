@@ -68,7 +68,7 @@ def test_stays_of_a_thousand_steps_match_the_oracle(family, strength):
 @pytest.mark.parametrize("family", ["weibull", "heavy weibull", "gamma", "log-normal"])
 def test_an_interpolated_table_keeps_its_digits(family):
     chain, oracle = long_stays(family, CAP)
-    masses = build_tables(chain.parameters(CAP), CAP).stays[0, 0, PMF]
+    masses = build_tables(chain.parameters, CAP).stays[0, 0, PMF]
     np.testing.assert_allclose(masses, np.exp(oracle.log_durations[0, 0]), rtol=2e-10)
 
 
@@ -130,7 +130,7 @@ def test_both_backward_passes_give_the_same_counts(states, options):
     log_emissions[350, 1] = -np.inf
     if states == 5:
         log_emissions[100:170, 1:] -= 400  # past the cap, so that floats fail in one sequence
-    p, (tables, messages) = chain.parameters(sum(lengths)), chain.messages(log_emissions)
+    p, (tables, messages) = chain.parameters, chain._forward(log_emissions)
     floats, wide = np.empty((2, *log_emissions.shape))
     counts = smooth(p, tables, messages, NEGLIGIBLE, True, floats)
     expected = smooth(p, tables, messages, NEGLIGIBLE / 2, True, wide)
@@ -147,7 +147,7 @@ def test_the_gradient_of_long_stays_matches_differences_of_the_oracle():
     path = np.repeat([0, 1, 0], [700, 900, 203])
     log_emissions = -0.5 * (np.random.default_rng(0).normal(path * 0.3)[:, None] - [0, 0.3]) ** 2
     chain, oracle = long_stays("weibull", len(path))
-    p = chain.parameters(len(path))
+    p = chain.parameters
     gradient = marginal_density(p, chain.known_states, log_emissions, True)[1][2][0, 0]
 
     def likelihood(shape, scale):

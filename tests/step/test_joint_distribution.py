@@ -15,7 +15,7 @@ REPLICATIONS, DRAWS = 160, 4
 def with_switches(study, values):
     """The study's quantities, and the mean weight of the switches that the path makes."""
     z = values["z"]
-    p = study.spec.chain(values).parameters(len(z))
+    p = study.spec.chain(values).parameters
     taken = p.weights.mean(axis=1)[p.group % len(p.weights), np.roll(z, 1), z]
     taken[p.bounds[:-1]] = 0
     taken = taken.reshape(study.copies, -1)

@@ -12,8 +12,7 @@ import numpy as np
 from pymc.distributions.transforms import Ordered
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.chain import Chain
-from pymc_nshmm.inference import draw_path
+from pymc_nshmm.inference import ChainStructure, NumericChain, draw_path
 from pymc_nshmm.kernels.conjugate.variates import next_seed
 from pymc_nshmm.spec.dependence import density_parents
 from pymc_nshmm.spec.evaluate import Values
@@ -150,8 +149,15 @@ class Search:
 
         # Fixed, long stays let the states settle on regimes before they can chase noise.
         leaving = self.moves / mean_stay
-        sticky = Chain.markov(self.initial, leaving + np.diag(1 - leaving.sum(axis=1)))
-        p = sticky.parameters(self.n_steps, np.diff(sampler.chain.p.bounds))
+        sticky = leaving + np.diag(1 - leaving.sum(axis=1))
+        p = NumericChain.from_inputs(
+            ChainStructure.of_markov_chain(self.n_states),
+            self.initial[None],
+            sticky[None, None],
+            np.ones((1, self.n_states, 1)),
+            sampler.chain.p.group,
+            np.diff(sampler.chain.p.bounds),
+        ).parameters
         self._fit(self.on_readings)
         for _ in range(rounds):
             self._fit(self.for_readings + self.on_readings)

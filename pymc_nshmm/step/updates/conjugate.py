@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from pytensor.graph.basic import Variable
 
+from pymc_nshmm.inference import POISSON
 from pymc_nshmm.kernels.conjugate.duration_moves import update_durations
-from pymc_nshmm.kernels.fast.tails import POISSON
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.densities import with_data
 from pymc_nshmm.spec.dependence import density_parents, value_parents

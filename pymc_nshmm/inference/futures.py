@@ -4,23 +4,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from pymc_nshmm.chain import Chain, path_seed
+from pymc_nshmm.inference.durations import leaving_chances, tables_to
+from pymc_nshmm.inference.numeric_chain import FilterState, path_seed
 from pymc_nshmm.kernels.fast.onward import run_onward
 from pymc_nshmm.kernels.fast.parameters import Parameters
-from pymc_nshmm.kernels.fast.present import Present, list_present
 from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
-from pymc_nshmm.posterior.markov_stays import leaving_chances
-from pymc_nshmm.posterior.tables import tables_to
 
 NO_TARGETS = np.empty(0, np.bool_)
 
 
-def present(chain: Chain, log_emissions: np.ndarray) -> Present:
-    return list_present(*chain.messages(log_emissions))
-
-
-def future_paths(
-    p: Parameters, now: Present, groups: np.ndarray, repeats: int, rng: np.random.Generator
+def simulate_forward(
+    p: Parameters, now: FilterState, groups: np.ndarray, repeats: int, rng: np.random.Generator
 ) -> np.ndarray:
     """(repeats, S, steps) states, given the (S, steps) future groups."""
     paths = np.empty((repeats, *groups.shape), np.int64)
@@ -28,9 +22,9 @@ def future_paths(
     return paths
 
 
-def waits(
+def simulate_waits(
     p: Parameters,
-    now: Present,
+    now: FilterState,
     groups: np.ndarray,
     targets: np.ndarray,
     repeats: int,
@@ -46,9 +40,9 @@ def waits(
 
 
 def _markov_exits(
-    p: Parameters, now: Present, groups: np.ndarray, repeats: int, rng: np.random.Generator
+    p: Parameters, now: FilterState, groups: np.ndarray, repeats: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """`waits` for any other state of a plain HMM, by inverting the cumulative hazard of a cycle.
+    """Waits for any other state of a plain HMM, by inverting the cumulative hazard of a cycle.
 
     Step by step, a very long stay would have to be given up.
     """
@@ -67,7 +61,7 @@ def _markov_exits(
 
 def _simulate(
     p: Parameters,
-    now: Present,
+    now: FilterState,
     groups: np.ndarray,
     targets: np.ndarray,
     paths: np.ndarray,
