@@ -6,8 +6,8 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from pymc_nshmm.builder.columns import Column
-from pymc_nshmm.builder.timeline import Timeline
+from pymc_nshmm.spec.columns import Column
+from pymc_nshmm.spec.timeline import Timeline
 
 # In fewer rows, real readings fall into any of these patterns by chance.
 FEWEST_ROWS = 12

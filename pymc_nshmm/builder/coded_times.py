@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pymc_nshmm.builder.spacing import describe
+from pymc_nshmm.spec.spacing import describe
 
 # The last field of a code: its place value, its least and greatest value, and the most that may
 # be lacking where it rolls over, as at the end of February or over a weekend.

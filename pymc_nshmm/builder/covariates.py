@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pymc_nshmm.builder.columns import Column, kind_of, label_column
+from pymc_nshmm.builder.columns import kind_of, label_column
+from pymc_nshmm.spec.columns import Column
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,14 @@ import pandas as pd
 from scipy.special import ndtri
 
 from pymc_nshmm.builder.bookkeeping import check_is_reading
-from pymc_nshmm.builder.columns import Column, kind_of, label_column
+from pymc_nshmm.builder.columns import kind_of, label_column
 from pymc_nshmm.builder.covariates import Covariates
 from pymc_nshmm.builder.emissions import Likelihood, history_of
 from pymc_nshmm.builder.families import FAMILIES, Scales
-from pymc_nshmm.builder.timeline import Timeline
 from pymc_nshmm.builder.whole_numbers import family_of_whole_numbers
 from pymc_nshmm.checks import check_choice
+from pymc_nshmm.spec.columns import Column
+from pymc_nshmm.spec.timeline import Timeline
 
 # A full covariance is chosen if each state has this many complete rows per channel on average.
 ROWS_PER_CHANNEL = 5

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pymc_nshmm.builder.columns import Column
 from pymc_nshmm.builder.emissions import Likelihood
-from pymc_nshmm.builder.spacing import name_step
+from pymc_nshmm.spec.columns import Column
+from pymc_nshmm.spec.spacing import name_step
 
 if TYPE_CHECKING:
     from pymc_nshmm.builder.recipe import Built

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pymc_nshmm.builder.columns import Column
 from pymc_nshmm.builder.priors import Priors
-from pymc_nshmm.builder.timeline import Timeline, storable
 from pymc_nshmm.checks import check_first_stay
 from pymc_nshmm.distributions import MarkovChain, SemiMarkovChain, TransitionWeights
 from pymc_nshmm.distributions.typical import typical_value
+from pymc_nshmm.spec.columns import Column
+from pymc_nshmm.spec.timeline import Timeline, storable
 
 
 def _length(parameter: Callable, name: str, typical: float) -> Any:

@@ -10,11 +10,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.exceptions import ImputationWarning
 
-from pymc_nshmm.builder.columns import Column
 from pymc_nshmm.builder.covariates import Covariates
 from pymc_nshmm.builder.families import FAMILIES, Emission, Prior, Scales
 from pymc_nshmm.builder.priors import Priors
-from pymc_nshmm.builder.timeline import Timeline, storable
+from pymc_nshmm.spec.columns import Column
+from pymc_nshmm.spec.timeline import Timeline, storable
 
 
 @dataclass(frozen=True, eq=False)

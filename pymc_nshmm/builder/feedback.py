@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.builder.emissions import Likelihood, history_of
-from pymc_nshmm.builder.timeline import Timeline
+from pymc_nshmm.spec.timeline import Timeline
 
 
 def fed_back(

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pymc_nshmm.builder.columns import Column, label_column, tidy
-from pymc_nshmm.builder.timeline import Timeline
+from pymc_nshmm.builder.columns import label_column
+from pymc_nshmm.spec.columns import Column, tidy
+from pymc_nshmm.spec.timeline import Timeline
 
 # The days of a year fit within the first; fractions such as half hours within the second.
 MOST_GROUPS, MOST_FRACTIONS = 366, 50

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_nshmm.builder.columns import plain, tidy
 from pymc_nshmm.builder.table import require_column, row_labels, to_pandas
-from pymc_nshmm.builder.timeline import Timeline, as_stamps
+from pymc_nshmm.builder.timeline import as_stamps
+from pymc_nshmm.spec.columns import plain, tidy
+from pymc_nshmm.spec.timeline import Timeline
 
 _BY_POSITION = "Give it the index of data, or pass its .to_numpy() to go by position."
 

@@ -1,25 +1,26 @@
 """What `build_model` fixed that gives its parameters their meaning."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
-import xarray as xr
-from pytensor.graph.basic import Variable
 
-from pymc_nshmm.builder.recipe import Built
+from pymc_nshmm.spec.annotations import Centring
+from pymc_nshmm.spec.timeline import Timeline
 
-
-def record_of(path: Variable) -> Built | None:
-    """The record of a built model's path, even if variables were added to the model since."""
-    return getattr(path.tag, "built", None)
+if TYPE_CHECKING:
+    from pymc_nshmm.builder.recipe import Recipe
 
 
-def choices(built: Built) -> dict[str, str]:
+def choices(recipe: Recipe, timeline: Timeline) -> dict[str, str]:
     """Describe each such choice. Two models that agree on all of them can share a trace."""
-    recipe, dynamics = built.recipe, built.recipe.dynamics
+    dynamics = recipe.dynamics
     found = {"the list of states": _listed(dynamics.states)}
     found["max_duration"] = str(dynamics.max_duration)
     found["the list of groups"] = _listed(dynamics.group.categories if dynamics.group else [])
-    if (step := _step(built)) is not None:
+    if (step := _step(timeline)) is not None:
         found["the step"] = step
     if recipe.order_by is not None:
         found["order_by"] = str(recipe.order_by)
@@ -38,26 +39,25 @@ def choices(built: Built) -> dict[str, str]:
     return found
 
 
-def centred_on(built: Built, observed: xr.Dataset) -> bool:
-    """Whether the model's lags and covariates may have been centred on a trace's observed data."""
-    for likelihood in built.recipe.likelihoods:
-        name, scales = likelihood.name, likelihood.scales
-        parts = [observed[key] for key in (name, f"{name}_start") if key in observed]
-        if parts and (likelihood.lags or likelihood.covariates):
-            rows = np.concatenate(parts)
-            # Readings of partly missing rows are stored flat, and move the mean by about this.
-            keys = (f"{name}_{part}_observed" for part in ("partial", "start"))
-            share = sum(observed[key].size for key in keys if key in observed) / len(rows)
-            if not np.all(
-                abs(rows.mean(axis=0) - scales.centre) < (1e-6 + 3 * share) * scales.spread
-            ):
-                return False
-    return True
+def optional_parameters(recipe: Recipe) -> frozenset[str]:
+    """The names of the parameters that come and go with the families, lags and covariates."""
+    owners = ["duration", "y", *(likelihood.name for likelihood in recipe.likelihoods)]
+    keys = ("ar", "slope", "shape", "nu", "variance", "covariance")
+    return frozenset(f"{owner}_{key}" for owner in owners for key in keys)
 
 
-def _step(built: Built) -> str | None:
+def centrings(recipe: Recipe) -> tuple[Centring, ...]:
+    """The fitted readings' mean and sd, for each likelihood that has lags or covariates."""
+    return tuple(
+        Centring(likelihood.name, likelihood.scales.centre, likelihood.scales.spread)
+        for likelihood in recipe.likelihoods
+        if likelihood.lags or likelihood.covariates
+    )
+
+
+def _step(timeline: Timeline) -> str | None:
     """The length of a step, unless the index only numbers the rows."""
-    index, step = built.timeline.index, built.timeline.step
+    index, step = timeline.index, timeline.step
     if step is None or (index.dtype.kind == "i" and step == 1):
         return None
     if index.dtype.kind in "if":

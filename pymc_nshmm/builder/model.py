@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pymc_nshmm.builder.columns import Column
 from pymc_nshmm.builder.covariates import Covariates, covariate_column
 from pymc_nshmm.builder.defaults import check_varies, choose_families, choose_likelihoods
 from pymc_nshmm.builder.dynamics import Dynamics, default_first_stay, typical_stay
@@ -18,9 +17,11 @@ from pymc_nshmm.builder.naming import check_order_by, check_told_apart
 from pymc_nshmm.builder.recipe import Built, Recipe, encode, require_built
 from pymc_nshmm.builder.states import allowed_moves, name_states, state_numbers
 from pymc_nshmm.builder.table import as_table, is_empty, require_column, to_pandas
-from pymc_nshmm.builder.timeline import Timeline, lay_out
+from pymc_nshmm.builder.timeline import lay_out
 from pymc_nshmm.builder.unused import check_unused
 from pymc_nshmm.checks import require_count
+from pymc_nshmm.spec.columns import Column
+from pymc_nshmm.spec.timeline import Timeline
 
 
 def build_model(

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pymc_nshmm.builder.columns import Column
 from pymc_nshmm.builder.likeness import Likeness
 from pymc_nshmm.builder.recipe import Built
+from pymc_nshmm.spec.columns import Column
 from pymc_nshmm.spec.symmetry import swap_order
 
 # Every swap is tried, and this many other renumberings: all of them for up to four states.

@@ -9,13 +9,16 @@ import pandas as pd
 import pymc as pm
 
 from pymc_nshmm.builder.built_model import BuiltModel
-from pymc_nshmm.builder.columns import Column
 from pymc_nshmm.builder.covariates import Covariates
 from pymc_nshmm.builder.dynamics import Dynamics
 from pymc_nshmm.builder.emissions import Likelihood
+from pymc_nshmm.builder.meaning import centrings, choices, optional_parameters
 from pymc_nshmm.builder.priors import Priors, lead_with_a_parameter
 from pymc_nshmm.builder.table import require_column
-from pymc_nshmm.builder.timeline import Timeline
+from pymc_nshmm.spec.annotations import Annotations, terms_of
+from pymc_nshmm.spec.columns import Column
+from pymc_nshmm.spec.inputs import ColumnInputs
+from pymc_nshmm.spec.timeline import Timeline
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +91,38 @@ class Built:
                 likelihood.declare(z, self.timeline, self.values, priors)
         priors.check_all_used()
         lead_with_a_parameter(model)
-        z.tag.built, z.tag.built_terms = self, _terms(model)
+        z.tag.built, z.tag.built_terms = self, terms_of(model)
+        self._annotations(model).attach(z)
         return model
+
+    def _annotations(self, model: pm.Model) -> Annotations:
+        """All that a `ModelSpec` learns from the builder."""
+        recipe, group = self.recipe, self.recipe.dynamics.group
+        covariates = recipe.covariates.columns if recipe.covariates else ()
+        inputs = ColumnInputs(
+            of_readings=tuple(column.name for column in covariates),
+            of_group=(group.name,) if group else (),
+            group_column=group,
+            sequence_column=self.sequence_column,
+            time_column=self.timeline.index.name,
+            columns={column.name: column for column in recipe.inputs},
+            encoded=self.values,
+            channel_names=recipe.channel_names,
+            other_columns=(self.known_column, *self.left_out),
+        )
+        channels = {column.name: column for column in recipe.channels}
+        return Annotations(
+            timeline=self.timeline,
+            state_names=recipe.dynamics.states,
+            ordering=self.ordering_values,
+            choices=choices(recipe, self.timeline),
+            declared_lags=max(likelihood.lags for likelihood in recipe.likelihoods),
+            optional_parameters=optional_parameters(recipe),
+            centrings=centrings(recipe),
+            channels={name: channels[name] for name in recipe.channel_names},
+            inputs=inputs,
+            terms=terms_of(model),
+        )
 
 
 def built_from(model: pm.Model | None = None) -> Built | None:
@@ -101,7 +134,7 @@ def built_from(model: pm.Model | None = None) -> Built | None:
     """
     model = pm.modelcontext(model)
     tag = getattr(model.named_vars.get("z"), "tag", None)
-    if tag is None or getattr(tag, "built_terms", None) != _terms(model):
+    if tag is None or getattr(tag, "built_terms", None) != terms_of(model):
         return None
     return tag.built
 
@@ -124,7 +157,3 @@ def encode(
         require_column(table, column.name, "The model")
     values = {c.name: timeline.arrange(c.encode(table[c.name])) for c in [*channels, *inputs]}
     return values | {c.name: timeline.carried(values[c.name]) for c in inputs}
-
-
-def _terms(model: pm.Model) -> set[str]:
-    return {variable.name for variable in [*model.basic_RVs, *model.potentials]}

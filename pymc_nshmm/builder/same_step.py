@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries import offsets
 
-from pymc_nshmm.builder.spacing import describe, gaps_of, infer_step, name_step
+from pymc_nshmm.spec.spacing import describe, gaps_of, infer_step, name_step
 
 # Two steps are the same if their lengths differ by less than this share.
 TOLERANCE = 0.03

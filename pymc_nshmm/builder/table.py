@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_nshmm.builder.columns import plain, tidy
+from pymc_nshmm.spec.columns import plain, tidy
 
 # An array with more columns than this, and than rows, may be transposed.
 SHORTEST_SEQUENCE = 10

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from pymc_nshmm.builder.bookkeeping import names_sequences
-from pymc_nshmm.builder.columns import plain
 from pymc_nshmm.builder.recipe import Built
-from pymc_nshmm.builder.spacing import name_step
-from pymc_nshmm.builder.timeline import Timeline, as_stamps, lay_out
+from pymc_nshmm.builder.timeline import as_stamps, lay_out
+from pymc_nshmm.spec.columns import plain
+from pymc_nshmm.spec.spacing import name_step
+from pymc_nshmm.spec.timeline import Timeline
 
 
 def check_unused(

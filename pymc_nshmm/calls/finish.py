@@ -10,7 +10,6 @@ import pymc as pm
 import xarray as xr
 from pymc.initial_point import convert_str_to_rv_dict
 
-from pymc_nshmm.builder.meaning import record_of
 from pymc_nshmm.calls.arguments import model_and_path
 from pymc_nshmm.posterior.angles import unwrapped
 from pymc_nshmm.posterior.diagnosis import (
@@ -20,7 +19,7 @@ from pymc_nshmm.posterior.diagnosis import (
     findings,
     warn_of,
 )
-from pymc_nshmm.posterior.fit import Fit, state_names
+from pymc_nshmm.posterior.fit import Fit
 from pymc_nshmm.posterior.meaning import DISORDERED, attributes
 from pymc_nshmm.posterior.renumbering import renumber_chains
 from pymc_nshmm.spec.model_spec import ModelSpec, joint_model
@@ -54,8 +53,8 @@ def _finish(call: Arguments, idata: xr.DataTree, model: pm.Model, spec: ModelSpe
     if complete and (unaligned or spec.ordering is not None):
         _renumber(idata, model)
     idata["posterior"] = posterior = unwrapped(idata["posterior"].to_dataset(), spec)
-    notes = findings(idata, posterior, spec.path.owner.op.structure.cap)
-    if record_of(spec.path) is None:
+    notes = findings(idata, posterior, spec.structure.cap)
+    if not spec.choices_are_complete:
         notes += _arbitrary_names(spec, call["initvals"])
     if call["compute_convergence_checks"]:
         notes += _hidden_r_hat(posterior, model, spec)
@@ -79,7 +78,7 @@ def _renumber(idata: xr.DataTree, model: pm.Model) -> None:
 
 def _arbitrary_names(spec: ModelSpec, initvals: Any) -> list[str]:
     """In a hand-written model, a coordinate of names does not tie them to the states."""
-    names, model = state_names(spec), spec.model
+    names, model = spec.state_names, spec.model
     if names.inferred_type != "string":
         return []
     symmetry = Symmetry(spec)

@@ -8,7 +8,6 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_nshmm.builder.built_model import BuiltModel
-from pymc_nshmm.builder.meaning import record_of
 from pymc_nshmm.calls.arguments import model_and_path
 from pymc_nshmm.posterior.angles import is_angle
 from pymc_nshmm.posterior.diagnosis import findings, warn_of
@@ -71,9 +70,10 @@ def check_posterior_predictive(call: Arguments) -> None:
     _check_lags_feed_back(model, path)
     if posterior is not None and "chain" in posterior.dims:
         # Predicting through another hand-written model is ordinary PyMC, so that is let pass.
-        if record_of(path) is not None:
-            check_meaning(trace, posterior, ModelSpec(joint, path))
-        warn_of(findings(trace, posterior, path.owner.op.structure.cap))
+        spec = ModelSpec(joint, path)
+        if spec.choices_are_complete:
+            check_meaning(trace, posterior, spec)
+        warn_of(findings(trace, posterior, spec.structure.cap))
     if path.name in names_in(call["sample_vars"]):
         _check_written_lags(model, path, call["var_names"] or call["sample_vars"])
     if chooses_paths(call, path) or not is_informed(path, joint):
@@ -129,9 +129,8 @@ def _require_paths(
 
 
 def _check_lags_feed_back(model: pm.Model, path: Variable) -> None:
-    built = record_of(path)
-    lagged = built is not None and any(each.lags for each in built.recipe.likelihoods)
-    if lagged and not isinstance(joint_model(model), BuiltModel):
+    joint = joint_model(model)
+    if ModelSpec(joint, path).declared_lags and not isinstance(joint, BuiltModel):
         raise ValueError(
             "This model has `lags`, but was rebuilt, as by pm.do, into a plain pm.Model, whose "
             "simulated readings would not feed the next. Fix parameters with "
@@ -141,8 +140,10 @@ def _check_lags_feed_back(model: pm.Model, path: Variable) -> None:
 
 def _check_written_lags(model: pm.Model, path: Variable, names: Any) -> None:
     joint = joint_model(model)
+    if ModelSpec(joint, path).declared_lags is not None:
+        return
     drawn = [v for v in joint.observed_RVs if names is None or v.name in names_in(names)]
-    for variable in drawn if record_of(path) is None else ():
+    for variable in drawn:
         if path in parents(variable, joint) and reads_own_past(variable, joint):
             raise ValueError(
                 f"The distribution of '{variable.name}' holds its own earlier readings as data, so "

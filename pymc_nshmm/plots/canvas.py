@@ -90,9 +90,9 @@ def choose_channel(available: Any, channel: Any) -> list[Hashable]:
 def label_values(ax: Axes, fit: Fit, channel: Hashable) -> None:
     """Name the vertical axis after a channel, and its ticks after the channel's labels."""
     ax.set_ylabel(str(channel))
-    for column in fit.built.recipe.channels if fit.built else ():
-        if column.name == channel and column.categories is not None:
-            ax.set_yticks(range(len(column.categories)), map(str, column.categories))
+    column = fit.spec.channels.get(channel)
+    if column is not None and column.categories is not None:
+        ax.set_yticks(range(len(column.categories)), map(str, column.categories))
 
 
 class TimeAxis:

@@ -154,8 +154,7 @@ def _draw_circular_fan(ax: Axes, x: np.ndarray, draws: np.ndarray) -> None:
 
 def _future_channel(fit: Fit, outcomes: list[Outcome], result: xr.Dataset, name: Any) -> np.ndarray:
     """The forecast of a channel of `readings`, flattened from (chain, draw, step)."""
-    if fit.built is not None:
-        (column,) = (column for column in fit.built.recipe.channels if column.name == name)
+    if (column := fit.spec.channels.get(name)) is not None:
         values = result[forecast_name(name, fit)].to_numpy().ravel()
         if column.categories is None:
             return values

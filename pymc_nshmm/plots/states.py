@@ -19,9 +19,9 @@ from pymc_nshmm.plots.canvas import (
     steps_of,
 )
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
-from pymc_nshmm.posterior.new_steps import is_dated
 from pymc_nshmm.posterior.outcomes import readings
 from pymc_nshmm.posterior.states import PASSES, fewest_errors, mean_probabilities
+from pymc_nshmm.spec.timeline import is_dated
 
 MOST_CHANNELS, MOST_NAMED_SEQUENCES = 4, 20
 

@@ -14,7 +14,7 @@ import xarray as xr
 from xarray.core.indexing import PandasIndexingAdapter
 from xarray.indexes import PandasIndex
 
-from pymc_nshmm.builder.timeline import storable
+from pymc_nshmm.spec.timeline import storable
 
 
 def with_labels[Result: (xr.Dataset, xr.DataArray)](

@@ -13,7 +13,6 @@ from rich.console import Console
 from rich.progress import Progress
 
 from pymc_nshmm.builder import built_from
-from pymc_nshmm.builder.timeline import Timeline
 from pymc_nshmm.checks import require_count
 from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.posterior.angles import is_angle, wrapped
@@ -26,8 +25,8 @@ from pymc_nshmm.spec.data_key import (
     posterior_group,
 )
 from pymc_nshmm.spec.evaluate import Values, evaluate
-from pymc_nshmm.spec.model_spec import ModelSpec, read_model
-from pymc_nshmm.spec.state_axes import state_axes
+from pymc_nshmm.spec.model_spec import read_model
+from pymc_nshmm.spec.timeline import Timeline
 
 type MaxDraws = int | Literal["all"] | None
 
@@ -161,19 +160,12 @@ class Fit:
     @cached_property
     def timeline(self) -> Timeline:
         """The user's stamps and sequence ids."""
-        if self.built is not None:
-            return self.built.timeline
-        index = self.labels(self.model.named_vars_to_dims.get(self.path_name, ()), self.n_steps)
-        several = len(self.lengths) > 1
-        ids = self.labels(["sequence"], len(self.lengths)) if several else None
-        return Timeline(index, self.lengths, ids, np.arange(self.n_steps), None)
+        return self.spec.timeline
 
-    @cached_property
+    @property
     def states(self) -> pd.Index:
-        """The names of the states: the coordinate of a state axis, or else numbers."""
-        if self.built is not None:
-            return self.built.recipe.dynamics.states.rename("state")
-        return state_names(self.spec)
+        """The names of the states."""
+        return self.spec.state_names
 
     def state_numbers(self, states: Any, argument: str) -> np.ndarray:
         """Turn one state or several, by name or number, into numbers."""
@@ -213,7 +205,7 @@ class Fit:
 
     def labels(self, dims: Sequence[str | None], length: int) -> pd.Index:
         """The first of these coordinates that the model has at this length, or else numbers."""
-        return _coordinate(self.model, dims, length)
+        return self.spec.labels(dims, length)
 
     @cached_property
     def _shapes(self) -> dict[str, tuple[int, ...]]:
@@ -242,23 +234,6 @@ class Fit:
                         f"{STRANGER} the dim '{dim}' of '{name}' is {then.tolist()} there and "
                         f"{now.tolist()} here. {REMEDY}"
                     )
-
-
-def state_names(spec: ModelSpec) -> pd.Index:
-    """The coordinate of a hand-written model's state axis, or else numbers."""
-    model, names = spec.model, ["state"]
-    if (dims := model.named_vars_to_dims) and "state" not in model.coords:
-        axes = state_axes(spec)
-        names = [dims[name][axis] for name in axes if name in dims for axis in axes[name]]
-    return _coordinate(model, names, spec.n_states).rename("state")
-
-
-def _coordinate(model: pm.Model, dims: Sequence[str | None], length: int) -> pd.Index:
-    for dim in dims:
-        labels = model.coords.get(dim)
-        if labels is not None and len(labels) == length:
-            return pd.Index(list(labels), tupleize_cols=False)
-    return pd.RangeIndex(length)
 
 
 def interval(prob: float) -> tuple[float, float]:

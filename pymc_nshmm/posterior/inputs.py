@@ -10,9 +10,9 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 
-from pymc_nshmm.builder.columns import Column
 from pymc_nshmm.checks import integers
 from pymc_nshmm.posterior.fit import Fit
+from pymc_nshmm.spec.columns import Column
 
 
 class Inputs:

@@ -5,19 +5,19 @@ import warnings
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor
 import xarray as xr
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 
-from pymc_nshmm.builder.meaning import centred_on, choices, record_of
-from pymc_nshmm.builder.recipe import Built
 from pymc_nshmm.distributions.chain_rv import chain_inputs
+from pymc_nshmm.spec.annotations import Centring
 from pymc_nshmm.spec.data_key import DATA_KEY, data_key, digest
 from pymc_nshmm.spec.evaluate import evaluate
 from pymc_nshmm.spec.model_spec import ModelSpec
-from pymc_nshmm.spec.roles import Role, data_summaries, roles
+from pymc_nshmm.spec.roles import Role, roles
 from pymc_nshmm.upstream.frames import LIBRARIES
 
 VERSION, MEANING = "pymc_nshmm_version", "pymc_nshmm_meaning"
@@ -33,7 +33,7 @@ GRAPH_VERSION = f"pymc {pm.__version__}, pytensor {pytensor.__version__}"
 
 def attributes(spec: ModelSpec, posterior: xr.Dataset) -> dict[str, str]:
     """The attributes by which a posterior knows its model, its data and this package's version."""
-    meaning = {"choices": _choices(spec), "roles": roles(spec)}
+    meaning = {"choices": spec.choices, "roles": roles(spec)}
     return {
         VERSION: version("pymc-nshmm"),
         MEANING: json.dumps(meaning | {"graph": GRAPH_VERSION} | _labels_and_readings(spec)),
@@ -43,17 +43,14 @@ def attributes(spec: ModelSpec, posterior: xr.Dataset) -> dict[str, str]:
 
 def check_meaning(idata: Any, posterior: xr.Dataset, spec: ModelSpec) -> None:
     """Raise if the model would read the trace's parameters in another way than its own did."""
-    built = record_of(spec.path)
     if MEANING not in posterior.attrs:
-        if built is not None:
-            _check_unrecorded(idata, posterior, built, spec)
+        _check_unrecorded(idata, posterior, spec)
         return
     meaning = json.loads(posterior.attrs[MEANING])
     if DISORDERED in posterior.attrs and spec.ordering is not None:
         raise ValueError(posterior.attrs[DISORDERED])
-    if built is None:
-        _check_labels(meaning, spec)
-    for what, now in _choices(spec).items():
+    _check_labels(meaning, spec)
+    for what, now in spec.choices.items():
         if (then := meaning["choices"].get(what, now)) != now:
             raise ValueError(f"{STRANGER} {what} was {then}, and here is {now}. {REMEDY}")
     compared = slice(None) if meaning["graph"] == GRAPH_VERSION else slice(1)
@@ -76,14 +73,6 @@ def warn_of_strangers(posterior: xr.Dataset, model: pm.Model) -> None:
             skip_file_prefixes=LIBRARIES,
             stacklevel=2,
         )
-
-
-def _choices(spec: ModelSpec) -> dict[str, str]:
-    if (built := record_of(spec.path)) is not None:
-        return choices(built)
-    summaries = data_summaries(spec)
-    what = "a summary of the data within the graph (compute it once, in NumPy)"
-    return {what: summaries} if summaries else {}
 
 
 def _labels_and_readings(spec: ModelSpec) -> dict[str, str]:
@@ -119,18 +108,29 @@ def _strangers(posterior: xr.Dataset, model: pm.Model) -> list[str]:
     ]
 
 
-def _check_unrecorded(idata: Any, posterior: xr.Dataset, built: Built, spec: ModelSpec) -> None:
+def _check_unrecorded(idata: Any, posterior: xr.Dataset, spec: ModelSpec) -> None:
     """Check what can be, of a trace from version 0.1.0 or from outside ``pm.sample``."""
-    owners = ["duration", *(likelihood.name for likelihood in built.recipe.likelihoods)]
-    keys = ("ar", "slope", "shape", "nu", "variance", "covariance")
-    lost = {f"{owner}_{key}" for owner in {*owners, "y"} for key in keys}
-    if strangers := sorted(lost.intersection(_strangers(posterior, spec.model))):
+    if lacking := sorted(spec.optional_parameters.intersection(_strangers(posterior, spec.model))):
         raise ValueError(
-            f"{STRANGER} it has the parameters {strangers}, which this model lacks. Give "
+            f"{STRANGER} it has the parameters {lacking}, which this model lacks. Give "
             "build_model the emissions, lags, covariates and durations that were sampled."
         )
     observed = getattr(idata, "observed_data", None)
-    if observed is not None and not centred_on(built, observed):
+    if observed is not None and not all(_is_mean_of(each, observed) for each in spec.centrings):
         raise ValueError(
             f"{STRANGER} its lags or covariates were centred on other data than here. {REMEDY}"
         )
+
+
+def _is_mean_of(centring: Centring, observed: xr.Dataset) -> bool:
+    """Whether a centre may be the mean of a trace's observed data."""
+    name = centring.variable
+    parts = [observed[key] for key in (name, f"{name}_start") if key in observed]
+    if not parts:
+        return True
+    rows = np.concatenate(parts)
+    # Readings of partly missing rows are stored flat, and move the mean by about this.
+    keys = (f"{name}_{part}_observed" for part in ("partial", "start"))
+    share = sum(observed[key].size for key in keys if key in observed) / len(rows)
+    tolerance = (1e-6 + 3 * share) * centring.spread
+    return bool(np.all(abs(rows.mean(axis=0) - centring.centre) < tolerance))

@@ -1,7 +1,6 @@
 """The steps that follow each sequence, and the user's rows matched to them by id and stamp."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +8,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_nshmm.builder.columns import plain
-from pymc_nshmm.builder.spacing import count_steps, infer_step
 from pymc_nshmm.builder.timeline import as_stamps
 from pymc_nshmm.posterior.fit import Fit
+from pymc_nshmm.spec.columns import plain
+from pymc_nshmm.spec.timeline import is_dated
 
 
 class NewSteps:
@@ -23,36 +22,20 @@ class NewSteps:
     sequences : ndarray
         (S,) positions of the chosen sequences.
     id_name, time_name : hashable or None
-        The columns that place a row in a model from `build_model`, if rows are `keyed`.
+        The columns that hold a row's sequence id and stamp, if the model has such and is `keyed`.
     """
 
     def __init__(self, fit: Fit, steps: int, sequences: Any = None, keyed: bool = True) -> None:
         self.fit, self.steps = fit, steps
         self.sequences = np.arange(len(fit.lengths)) if sequences is None else np.array(sequences)
         self._ends = np.cumsum(fit.lengths)[self.sequences]
-        self.id_name: Hashable = fit.built.sequence_column if keyed and fit.built else None
-        self.time_name: Hashable = fit.timeline.index.name if keyed and fit.built else None
+        self.id_name: Hashable = fit.spec.inputs.sequence_column if keyed else None
+        self.time_name: Hashable = fit.spec.inputs.time_column if keyed else None
 
     @cached_property
     def stamps(self) -> pd.Index | None:
         """The user's index at the new steps, sequence by sequence; None if it is not regular."""
-        timeline = self.fit.timeline
-        if self.fit.built is None:
-            if timeline.index.dtype.kind not in "iuf" and not is_dated(timeline.index):
-                return None
-            ends = np.cumsum(timeline.lengths)
-            pieces = [
-                timeline.index[e - n : e] for e, n in zip(ends, timeline.lengths, strict=True)
-            ]
-            if not all(piece.is_monotonic_increasing and piece.is_unique for piece in pieces):
-                return None
-            timeline = replace(timeline, step=infer_step(pieces))
-            try:
-                for piece in pieces:
-                    count_steps(piece, timeline.step)
-            except ValueError:
-                return None
-        if timeline.step is None:
+        if (timeline := self.fit.timeline.with_step()) is None:
             return None
         extended, places = timeline.extended(self.steps)
         return extended.index[places[self.sequences].ravel()]
@@ -187,10 +170,6 @@ def items_of(future: Any) -> Any:
     if isinstance(future, pd.Series):
         raise ValueError("`future` is a Series. Name its covariate, as in future={'x': series}.")
     return future.items()
-
-
-def is_dated(index: pd.Index) -> bool:
-    return index.dtype.kind in "mM" or isinstance(index, pd.PeriodIndex)
 
 
 def read_stamps(given: pd.Index, like: pd.Index) -> pd.Index:

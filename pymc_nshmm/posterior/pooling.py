@@ -46,7 +46,7 @@ def poolable(
     if densities is not None and not kept.all():
         posterior = posterior.isel(chain=kept)
         notes.append(left_out(chains, densities))
-    warn_of(notes + findings(idata, posterior, spec.path.owner.op.structure.cap))
+    warn_of(notes + findings(idata, posterior, spec.structure.cap))
     return posterior
 
 

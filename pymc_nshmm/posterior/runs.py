@@ -30,5 +30,5 @@ def runs_of(path: np.ndarray, fit: Fit) -> Runs:
     starts = np.flatnonzero(opens)
     lengths, sequences = np.diff(starts, append=len(path)), np.searchsorted(ends, starts, "right")
     first, last = starts == (ends - fit.lengths)[sequences], starts + lengths == ends[sequences]
-    ongoing = first & fit.spec.path.owner.op.structure.ongoing
+    ongoing = first & fit.spec.structure.ongoing
     return Runs(starts, lengths, path[starts].astype(np.int64), sequences, ongoing, last)

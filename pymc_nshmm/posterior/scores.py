@@ -7,11 +7,11 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nshmm.builder.timeline import storable
 from pymc_nshmm.checks import check_choice
 from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.outcomes import whole_name
+from pymc_nshmm.spec.timeline import storable
 
 
 def compute_log_likelihood(

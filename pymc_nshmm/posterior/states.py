@@ -6,7 +6,6 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_nshmm.builder.timeline import storable
 from pymc_nshmm.checks import check_choice
 from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.memory import require_memory
@@ -16,6 +15,7 @@ from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.spec.data_key import DATA_KEY, data_key
 from pymc_nshmm.spec.evaluate import compile_values
 from pymc_nshmm.spec.replicates import follows_path
+from pymc_nshmm.spec.timeline import storable
 
 PASSES = {
     "smoothed": NumericChain.smooth,
@@ -146,7 +146,7 @@ def sample_states(
         Fit(idata, model, "all", progressbar, pooled=False),
         np.random.default_rng(random_seed),
     )
-    warn_of(findings(idata, fit.whole, fit.spec.path.owner.op.structure.cap))
+    warn_of(findings(idata, fit.whole, fit.spec.structure.cap))
     if fit.stored_paths is not None:
         return idata
     require_memory(

@@ -87,7 +87,7 @@ def stay_distributions(
 
 def stay_lengths(fit: Fit) -> MarkovStays | SemiMarkovStays:
     """What gives the distribution of stay lengths for this kind of chain."""
-    return MarkovStays(fit) if fit.spec.path.owner.op.structure.markov else SemiMarkovStays(fit)
+    return MarkovStays(fit) if fit.spec.structure.markov else SemiMarkovStays(fit)
 
 
 def _kaplan_meier(ended: np.ndarray, cut_off: np.ndarray, longest: int) -> np.ndarray:

@@ -1,9 +1,11 @@
-"""A PyMC model read as a chain and a table of log emissions."""
+"""The one description of a model that every move, tool and plot reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV
@@ -11,14 +13,22 @@ from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import SpecifyShape
 
-from pymc_nshmm.distributions.chain_rv import ChainRV, chain_inputs
+from pymc_nshmm.chain import ChainStructure
+from pymc_nshmm.distributions.chain_rv import ChainInputs, ChainRV, chain_inputs
 from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.spec import densities
+from pymc_nshmm.spec.annotations import Annotations, Centring, terms_of
+from pymc_nshmm.spec.columns import Column
 from pymc_nshmm.spec.dependence import parents
 from pymc_nshmm.spec.emissions.likelihood import Likelihood
 from pymc_nshmm.spec.emissions.symbolic import Emissions
 from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate, unnamed_copy
+from pymc_nshmm.spec.inputs import DataInputs, ModelInputs
+from pymc_nshmm.spec.roles import data_summaries
+from pymc_nshmm.spec.state_axes import state_axes
+from pymc_nshmm.spec.timeline import Timeline
 
 
 def joint_model(model: pm.Model | None) -> pm.Model:
@@ -85,8 +95,11 @@ def read_model(model: pm.Model | None = None) -> "ModelSpec":
     return spec
 
 
+@dataclass(frozen=True, eq=False)
 class ModelSpec:
-    """What `read_model` found. Graphs are built and compiled on first use, and follow the data.
+    """A model as a chain, its emissions and their labels, whether it was built or written by hand.
+
+    Graphs are built and compiled on first use, and follow ``pm.set_data``.
 
     Attributes
     ----------
@@ -94,32 +107,37 @@ class ModelSpec:
         The model that holds the path.
     path : Variable
         The path's random variable.
-    n_states : int
-    missing : list of Variable
-        Imputed readings that depend on the path and enter no other density. They are
-        integrated out of every table and density here.
-    dependents : list of Variable
-        The other random variables and Potentials whose density involves the path.
-    independent : list of Variable
-        All the rest, such as the priors.
+    ignored : frozenset of Variable
+        Variables that are not to inform the path, though they depend on it.
     """
 
-    def __init__(self, model: pm.Model, path: Variable) -> None:
-        self.model, self.path = model, path
-        self.n_states: int = path.owner.op.n_states
-        involved = [
-            variable
-            for variable in model.basic_RVs + model.potentials
-            if path in parents(variable, model)
-        ]
-        self.missing = [v for v in densities.droppable_missing(model) if v in involved]
-        self.dependents = [v for v in involved if v not in self.missing]
-        self.independent = [
-            v for v in model.basic_RVs + model.potentials if v is not path and v not in involved
-        ]
-        self._likelihood: Likelihood | None = None
-        self._densities: dict[Variable, Variable] = {}
-        self._tables: dict[Variable, Variable] = {}
+    model: pm.Model
+    path: Variable
+    ignored: frozenset[Variable] = frozenset()
+    _densities: dict[Variable, Variable] = field(default_factory=dict, init=False, repr=False)
+    _tables: dict[Variable, Variable] = field(default_factory=dict, init=False, repr=False)
+    _latest: dict[str, Likelihood] = field(default_factory=dict, init=False, repr=False)
+
+    # The variables
+
+    @property
+    def missing(self) -> list[Variable]:
+        """Imputed readings that depend on the path and enter no other density.
+
+        They are integrated out of every table and density here.
+        """
+        return list(self._missing)
+
+    @property
+    def dependents(self) -> list[Variable]:
+        """The other random variables and Potentials whose density involves the path."""
+        return [v for v in self._children if v not in self._missing and v not in self.ignored]
+
+    @property
+    def independent(self) -> list[Variable]:
+        """All the rest, such as the priors."""
+        terms = self.model.basic_RVs + self.model.potentials
+        return [v for v in terms if v is not self.path and v not in self._children]
 
     @property
     def parameters(self) -> list[Variable]:
@@ -128,11 +146,25 @@ class ModelSpec:
         needed = set(involved).union(*(parents(v, self.model) for v in involved))
         return [v for v in self.model.free_RVs if v in needed and v is not self.path]
 
+    @cached_property
+    def _children(self) -> list[Variable]:
+        terms = self.model.basic_RVs + self.model.potentials
+        return [v for v in terms if self.path in densities.parents(v, self.model)]
+
+    @cached_property
+    def _missing(self) -> list[Variable]:
+        return [v for v in densities.droppable_missing(self.model) if v in self._children]
+
+    # The chain
+
     @property
-    def ordering(self) -> np.ndarray | None:
-        """The (T,) column of `build_model`'s ``order_by``, whose mean rises with the state."""
-        built = getattr(self.path.tag, "built", None)
-        return None if built is None else built.ordering_values
+    def structure(self) -> ChainStructure:
+        """What is fixed about the chain: its duration families, its cap and its first stay."""
+        return self.path.owner.op.structure
+
+    @property
+    def n_states(self) -> int:
+        return self.path.owner.op.n_states
 
     @cached_property
     def n_steps(self) -> Variable:
@@ -143,9 +175,107 @@ class ModelSpec:
         return pt.constant(static, dtype="int64")
 
     @cached_property
-    def chain_inputs(self) -> list[Variable]:
+    def chain_inputs(self) -> ChainInputs:
         """The chain's inputs, with observed parents replaced by their data."""
-        return densities.with_data(chain_inputs(self.path), self.model)
+        return ChainInputs(*densities.with_data(chain_inputs(self.path), self.model))
+
+    @property
+    def unsized_group(self) -> Variable:
+        """The chain's `group` without the assertion of its length, to compute it on longer data."""
+        group = self.chain_inputs.group
+        is_sized = group.owner is not None and isinstance(group.owner.op, SpecifyShape)
+        return group.owner.inputs[0] if is_sized else group
+
+    # What `build_model` knows and the graph does not say, or else what the model shows of it
+
+    @property
+    def _annotations(self) -> Annotations | None:
+        return getattr(self.path.tag, "annotations", None)
+
+    @cached_property
+    def _unaltered(self) -> Annotations | None:
+        """The annotations, unless variables or Potentials have been added or removed since."""
+        given = self._annotations
+        return given if given and given.terms == terms_of(self.model) else None
+
+    @property
+    def timeline(self) -> Timeline:
+        """The user's stamps and sequence ids: by default the path's coordinate and "sequence"."""
+        if self._annotations:
+            return self._annotations.timeline
+        group, lengths = evaluate([self.chain_inputs.group, self.chain_inputs.lengths], {})
+        dims = self.model.named_vars_to_dims.get(self.path.name, ())
+        ids = self.labels(["sequence"], len(lengths)) if len(lengths) > 1 else None
+        return Timeline(self.labels(dims, len(group)), lengths, ids, np.arange(len(group)), None)
+
+    @cached_property
+    def state_names(self) -> pd.Index:
+        """(N,) the names of the states: by default the coordinate of a state axis, or numbers."""
+        if self._annotations:
+            return self._annotations.state_names.rename("state")
+        dims, candidates = self.model.named_vars_to_dims, ["state"]
+        if dims and "state" not in self.model.coords:
+            axes = state_axes(self)
+            candidates = [dims[name][axis] for name in axes if name in dims for axis in axes[name]]
+        return self.labels(candidates, self.n_states).rename("state")
+
+    @property
+    def ordering(self) -> np.ndarray | None:
+        """The (T,) column of `build_model`'s ``order_by``, whose mean rises with the state."""
+        return self._annotations.ordering if self._annotations else None
+
+    @cached_property
+    def inputs(self) -> ModelInputs:
+        """The covariates and groups, which new steps need too: by default the ``pm.Data``."""
+        if self._unaltered:
+            return self._unaltered.inputs
+        tables = [self.chain_inputs.weights, self.chain_inputs.durations]
+        readings = [x for variable in self.dependents for x in variable.owner.inputs]
+        return DataInputs.find(self.model, tables, self.unsized_group, readings)
+
+    @property
+    def channels(self) -> Mapping[Hashable, Column]:
+        """How each column of readings was coded, in the table's order; empty if there was none."""
+        return self._unaltered.channels if self._unaltered else {}
+
+    @property
+    def declared_lags(self) -> int | None:
+        """The longest lag of the readings; None if only the graph can tell."""
+        return self._annotations.declared_lags if self._annotations else None
+
+    @property
+    def choices(self) -> Mapping[str, str]:
+        """In words, what fixes the parameters' meaning besides their roles. Traces record this."""
+        if self._annotations:
+            return self._annotations.choices
+        summaries = data_summaries(self)
+        what = "a summary of the data within the graph (compute it once, in NumPy)"
+        return {what: summaries} if summaries else {}
+
+    @property
+    def choices_are_complete(self) -> bool:
+        """Whether `choices` fixes the whole meaning, and each name is known to fit one state."""
+        return self._annotations is not None
+
+    @property
+    def optional_parameters(self) -> frozenset[str]:
+        """Names of the parameters that the same model has, or would have under other `choices`."""
+        return self._annotations.optional_parameters if self._annotations else frozenset()
+
+    @property
+    def centrings(self) -> tuple[Centring, ...]:
+        """The means of the fitted readings, for each variable with centred lags or covariates."""
+        return self._annotations.centrings if self._annotations else ()
+
+    def labels(self, dims: Sequence[str | None], length: int) -> pd.Index:
+        """The first of these coordinates that the model has at this length, or else numbers."""
+        for dim in dims:
+            labels = self.model.coords.get(dim)
+            if labels is not None and len(labels) == length:
+                return pd.Index(list(labels), tupleize_cols=False)
+        return pd.RangeIndex(length)
+
+    # Values and densities
 
     def example_values(self) -> Values:
         """Return a point in the support of every free variable, ignoring initial values."""
@@ -191,7 +321,7 @@ class ModelSpec:
 
     def chain(self, values: Values) -> NumericChain:
         """Return the numeric chain at these values of the free variables."""
-        return NumericChain.from_inputs(self.path.owner.op.structure, *self._chain_function(values))
+        return NumericChain.from_inputs(self.structure, *self._chain_function(values))
 
     def log_emissions(self, values: Values) -> np.ndarray:
         """Return the (T, N) log emissions at these values of the free variables."""
@@ -200,11 +330,11 @@ class ModelSpec:
     @property
     def likelihood(self) -> Likelihood:
         """The numeric form of the table, read again whenever the data have changed."""
-        if self._likelihood is None or not self._likelihood.is_current():
-            self._likelihood = Likelihood(
+        if not self._latest or not self._latest["likelihood"].is_current():
+            self._latest["likelihood"] = Likelihood(
                 self.model, self.path, self.dependents, self.placeholder_values(), self.table
             )
-        return self._likelihood
+        return self._latest["likelihood"]
 
     def support_point(self, variable: Variable, values: Values) -> np.ndarray:
         """Return where PyMC starts a variable whose parents have these values."""

@@ -50,9 +50,9 @@ def follows_path(variable: Variable, spec: ModelSpec) -> bool:
 
 def spec_for(model: pm.Model, path: Variable, stored: set[str]) -> ModelSpec:
     """Read the model without the variables that were added after sampling, to be predicted."""
-    spec = ModelSpec(model, path)
     informative = set(ancestors([*model.observed_RVs, *model.potentials]))
-    spec.dependents = [v for v in spec.dependents if v in informative or v.name in stored]
+    added = [v for v in model.free_RVs if v not in informative and v.name not in stored]
+    spec = ModelSpec(model, path, ignored=frozenset(added))
     spec.check_locality()
     if absent := [v.name for v in spec.parameters if v.name not in stored]:
         raise ValueError(

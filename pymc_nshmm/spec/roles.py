@@ -1,8 +1,10 @@
 """What each parameter of a model means: where it enters, and what is done to it on the way."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pytensor.scalar as ps
@@ -28,8 +30,10 @@ from pymc_nshmm.inference import (
     WEIBULL,
 )
 from pymc_nshmm.spec.evaluate import evaluate
-from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.spec.operations import axis_indices, core_axes
+
+if TYPE_CHECKING:
+    from pymc_nshmm.spec.model_spec import ModelSpec
 
 # Traces store these names.
 DURATION_FAMILIES = {

@@ -1,7 +1,10 @@
 """Which axes of a model's variables run over states, and how to renumber the states."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pytensor.scalar as ps
@@ -20,7 +23,6 @@ from pytensor.tensor.special import LogSoftmax, Softmax
 
 from pymc_nshmm.distributions.chain_rv import chain_inputs
 from pymc_nshmm.spec.evaluate import Values, evaluate
-from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.spec.operations import (
     ALONG_AXES,
     ELEMENTWISE,
@@ -31,6 +33,9 @@ from pymc_nshmm.spec.operations import (
     core_axes,
     index_block,
 )
+
+if TYPE_CHECKING:
+    from pymc_nshmm.spec.model_spec import ModelSpec
 
 Axis = tuple[Variable, int]
 Link = tuple[Axis, Axis]

@@ -30,7 +30,7 @@ def check_chain(spec: ModelSpec, values: Values, where: str) -> None:
     try:
         spec.chain(values)
     except ValueError as error:
-        names = _parents(spec, spec.chain_inputs)
+        names = _parents(spec, list(spec.chain_inputs))
         remedy = f" Give {names} priors that allow only valid values." if names else ""
         raise ValueError(
             f"'{spec.path.name}' has an invalid parameter at {where}: {error}{remedy}"
