@@ -7,7 +7,6 @@ counts when only its shape is used, and in where the walk stops.
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import pymc as pm
-import pytensor.scalar as ps
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.compile.sharedvalue import SharedVariable
@@ -15,8 +14,10 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import walk
 from pytensor.tensor import TensorConstant
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.sharedvar import TensorSharedVariable
+
+from pymc_nshmm.spec.operations import value_inputs
 
 
 def is_model_variable(variable: Variable) -> bool:
@@ -32,7 +33,7 @@ def direct_ancestors(outputs: Iterable[Variable]) -> Iterator[Variable]:
 
 def value_parents(outputs: Iterable[Variable]) -> set[Variable]:
     """The model variables whose values, and not just shapes, enter these expressions."""
-    reached = _ancestors(outputs, stop=is_model_variable, follow=_value_inputs)
+    reached = _ancestors(outputs, stop=is_model_variable, follow=value_inputs)
     return set(filter(is_model_variable, reached))
 
 
@@ -57,7 +58,7 @@ def is_random(variable: Variable) -> bool:
     return any(
         isinstance(ancestor.type, RandomType)
         or (ancestor.owner is None and not isinstance(ancestor, Constant | SharedVariable))
-        for ancestor in _ancestors([variable], follow=_value_inputs)
+        for ancestor in _ancestors([variable], follow=value_inputs)
     )
 
 
@@ -73,15 +74,6 @@ def data_behind(outputs: Iterable[Variable], blockers: Collection[Variable]) -> 
 
     reached = _ancestors(outputs, stop=set(blockers).__contains__, follow=unasserted_inputs)
     return [v for v in reached if isinstance(v, TensorConstant | TensorSharedVariable)]
-
-
-def _value_inputs(node: Apply) -> Sequence[Variable]:
-    """The inputs of which a node reads more than the shape."""
-    if isinstance(node.op, Shape | Shape_i):
-        return []
-    if isinstance(getattr(node.op, "scalar_op", None), ps.Second):  # as in ones_like(x)
-        return node.inputs[1:]
-    return node.inputs
 
 
 def _ancestors(

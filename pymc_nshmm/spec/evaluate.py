@@ -10,16 +10,16 @@ from numba import typeof
 from numba.core.dispatcher import Dispatcher
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.ops import ViewOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.shape import Shape, SpecifyShape
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.shape import Shape
 
 from pymc_nshmm.spec.dependence import is_model_variable
+from pymc_nshmm.spec.operations import Layout, copied_from
 
 Values = dict[str, np.ndarray]
 """The untransformed value of each free variable, by name, as in ``idata.posterior``."""
@@ -159,13 +159,7 @@ def _compile(inputs: list[Variable], outputs: list[Variable]) -> Any:
 
 def _is_view(variable: Variable) -> bool:
     """Whether this is a root behind operations that do no arithmetic."""
-    while variable.owner is not None:
-        op = variable.owner.op
-        is_cast = isinstance(op, Elemwise) and isinstance(op.scalar_op, ps.Cast | ps.Identity)
-        if not (is_cast or isinstance(op, DimShuffle | SpecifyShape | ViewOp)):
-            return False
-        variable = variable.owner.inputs[0]
-    return True
+    return copied_from(variable, [Layout.ELEMENTWISE, Layout.SAME, Layout.TRANSPOSE]).owner is None
 
 
 def _has_static_result(node: Apply) -> bool:

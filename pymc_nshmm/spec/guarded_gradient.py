@@ -7,7 +7,6 @@ every parameter. Here a zero that enters an elementwise operation leaves it as z
 
 from collections.abc import Sequence
 
-import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Apply, Variable
@@ -17,12 +16,12 @@ from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.rewriting.basic import register_specialize
-from pytensor.tensor.special import LogAddExp, LogSumExp, XLog1PY, XLogY
 from pytensor.tensor.type import TensorType
 
 from pymc_nshmm.spec.evaluate import substitute
+from pymc_nshmm.spec.operations import Arithmetic, rule_of
 
-_FINITE_SLOPE = (ps.Add, ps.Sub, ps.Neg, ps.Switch, ps.Second, ps.Cast, ps.Identity)
+_FINITE_SLOPE = (Arithmetic.COPY, Arithmetic.CHOICE, Arithmetic.SUM)
 
 
 def guard_gradient(table: Variable, inputs: Sequence[Variable]) -> Variable:
@@ -39,11 +38,13 @@ class GuardedElemwise(Elemwise):
     def pullback(
         self, inputs: list[Variable], outputs: list[Variable], cotangents: list[Variable]
     ) -> list[Variable]:
+        """The gradient with respect to each input, in its shape, given that of the output."""
         # Stand-ins of the output's shape give the gradient before broadcast axes are summed.
         (output,), (cotangent,) = outputs, cotangents
         actual = [*inputs, output, cotangent]
         full = [output.type.clone(dtype=variable.type.dtype)() for variable in actual]
-        gradients = Elemwise(self.scalar_op).pullback(full[:-2], full[-2:-1], full[-1:])
+        *full_inputs, full_output, full_cotangent = full
+        gradients = Elemwise(self.scalar_op).pullback(full_inputs, [full_output], [full_cotangent])
         for i, (variable, gradient) in enumerate(zip(inputs, gradients, strict=True)):
             if isinstance(gradient.type, TensorType):
                 gradient = vectorize_graph(gradient, dict(zip(full, actual, strict=True)))
@@ -70,27 +71,15 @@ def _guard(output: Variable, new: dict[Variable, Variable]) -> Variable:
         if not any(variable in new for variable in node.inputs):
             continue
         op, inputs = node.op, [new.get(variable, variable) for variable in node.inputs]
-        if isinstance(op, LogSumExp | LogAddExp | XLogY | XLog1PY):
+        rule = rule_of(op)
+        is_one_float = len(node.outputs) == 1 and "float" in getattr(node.outputs[0], "dtype", "")
+        if rule.formula is not None:
             stand_ins = [variable.type() for variable in inputs]
-            results = [
-                _guard(_spell_out(node, stand_ins), dict(zip(stand_ins, inputs, strict=True)))
-            ]
-        elif (
-            isinstance(op, Elemwise)
-            and not isinstance(op.scalar_op, _FINITE_SLOPE)
-            and [variable.type.dtype[:5] for variable in node.outputs] == ["float"]
-        ):
+            formula = rule.formula(op, *stand_ins)
+            results = [_guard(formula, dict(zip(stand_ins, inputs, strict=True)))]
+        elif isinstance(op, Elemwise) and is_one_float and rule.arithmetic not in _FINITE_SLOPE:
             results = [GuardedElemwise(op.scalar_op)(*inputs)]
         else:
             results = node.clone_with_new_inputs(inputs).outputs
         new.update(zip(node.outputs, results, strict=True))
     return new.get(output, output)
-
-
-def _spell_out(node: Apply, inputs: list[Variable]) -> Variable:
-    """Write an operation that has a gradient of its own in terms that can be guarded."""
-    if isinstance(node.op, LogSumExp | LogAddExp):
-        return node.op.fgraph.bind(inputs)[0]
-    x, y = inputs
-    log = pt.log(y) if isinstance(node.op, XLogY) else pt.log1p(y)
-    return x * pt.where(pt.eq(x, 0) & ~pt.isfinite(log), 0, log)

@@ -1,7 +1,11 @@
 """A proof, from the graph's structure, that each element involves one step of the path at most.
 
-Every element gets a label: `FREE`, a step, or `TIED`. Labels are themselves compact symbolic
-tensors of the data's shapes and indices, so they follow ``pm.set_data``.
+Every element of a tensor gets a *step label*: the step t if it depends on the path through
+``z[t]`` alone, `FREE` if it does not depend on the path, or `TIED` if it may depend on several
+steps. The path's own labels are 0, ..., T - 1, and each operation passes labels on as its layout
+in `operations` says. The labels of a tensor are a compact tensor (see `compact`) whose leading
+axis has length 1. They are symbolic in the data's shapes and indices, so they follow
+``pm.set_data``.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,37 +15,11 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable, equal_computations
-from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.basic import (
-    Alloc,
-    ExtractDiag,
-    Join,
-    MakeVector,
-    ScalarFromTensor,
-    Split,
-    TensorFromScalar,
-)
-from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.extra_ops import Repeat
-from pytensor.tensor.math import Dot
-from pytensor.tensor.reshape import JoinDims, SplitDims
-from pytensor.tensor.shape import Reshape, SpecifyShape
 
+from pymc_nshmm.spec.compact import keep_unit_axes, pad, take
 from pymc_nshmm.spec.dependence import is_random
 from pymc_nshmm.spec.evaluate import Values, evaluate
-from pymc_nshmm.spec.operations import (
-    ALONG_AXES,
-    ELEMENTWISE,
-    READS,
-    REDUCTIONS,
-    WRITES,
-    axis_indices,
-    core_axes,
-    index_block,
-    pad,
-    take,
-)
+from pymc_nshmm.spec.operations import AxisMap, Layout, axis_indices, axis_map, index_block, rule_of
 from pymc_nshmm.spec.path_graph import PathGraph
 
 FREE = -1
@@ -87,7 +65,10 @@ def element_steps(variable: Variable, path: Variable, values: Values) -> np.ndar
 
 
 class StepLabels:
-    """The labels of some variables of a `PathGraph`, and of all that lead to them."""
+    """The step labels of some variables of a `PathGraph`, and of all that lead to them.
+
+    ``labels[variable]`` is an integer tensor that broadcasts to (1, *variable.shape).
+    """
 
     def __init__(self, graph: PathGraph, outputs: Sequence[Variable]) -> None:
         self.graph, self.outputs = graph, outputs
@@ -109,6 +90,7 @@ class StepLabels:
         return steps
 
     def _refusal(self, output: Variable, values: Values) -> str:
+        """The error message, which names the first operation that ties steps."""
         made = [variable for node in self.graph.nodes([output]) for variable in node.outputs]
         steps = evaluate([self[variable] for variable in made], values)
         culprit = next(v for v, found in zip(made, steps, strict=True) if (found == TIED).any())
@@ -130,41 +112,46 @@ class StepLabels:
         return self.graph.expand(self[variable], variable).squeeze(0)
 
     def _propagate(self, node: Apply) -> list[Variable]:
-        op, inputs = node.op, node.inputs
-        first, ndim = self[inputs[0]], getattr(node.outputs[0].type, "ndim", 0)
-        if isinstance(op, ELEMENTWISE):
-            return [_merge(pad(x, ndim) for x in self._of_dependent(inputs))] * len(node.outputs)
-        if isinstance(op, DimShuffle):
-            return [first.dimshuffle(0, *(a if a == "x" else a + 1 for a in op.new_order))]
-        if isinstance(op, ALONG_AXES):
-            axes = core_axes(node)
-            merged = _merge_along(first, axes)
-            return [merged.squeeze([1 + a for a in axes]) if isinstance(op, REDUCTIONS) else merged]
-        if isinstance(op, Blockwise):
-            return self._blockwise(node)
-        if isinstance(op, Join):
-            return [pt.join(op.axis, *map(self._full, inputs))[None]]
-        if isinstance(op, MakeVector):
-            return [pt.stack([self._full(variable) for variable in inputs])[None]]
-        if isinstance(op, READS + WRITES):
-            indices = axis_indices(node)
-            bounds = [b for i in indices if isinstance(i, slice) for b in (i.start, i.stop, i.step)]
-            if not any(bound is not None and is_random(bound) for bound in bounds):
-                move = self._read if isinstance(op, READS) else self._write
-                return [move(node, indices)]
-        elif not self._of_dependent(inputs[1:]):
-            if isinstance(op, Alloc | CheckAndRaise | ScalarFromTensor | TensorFromScalar):
-                return [pad(first, ndim)]
-            if isinstance(op, SpecifyShape):
-                ones = np.flatnonzero(node.outputs[0].type.broadcastable) + 1
-                return [pt.specify_broadcastable(first, *ones.tolist())]
-            moves = Reshape | ExtractDiag | Split | Repeat | JoinDims | SplitDims
-            if isinstance(op, moves) and not any(map(is_random, inputs[1:])):
-                moved = op.make_node(self._full(inputs[0]), *inputs[1:])
-                return [labels[None] for labels in moved.outputs]
+        """The labels of a node's outputs, from those of its inputs."""
+        op, inputs, layout = node.op, node.inputs, rule_of(node.op).layout
+        match layout:
+            case Layout.JOIN:
+                return [pt.join(op.axis, *map(self._full, inputs))[None]]
+            case Layout.STACK:
+                return [pt.stack([self._full(variable) for variable in inputs])[None]]
+            case Layout.READ | Layout.WRITE:
+                indices = axis_indices(node)
+                if not _has_random_slice(indices):
+                    move = self._read if layout is Layout.READ else self._write
+                    return [move(node, indices)]
+            case Layout.RESHAPE | Layout.REARRANGE | Layout.DIAGONAL:
+                if not any(map(is_random, inputs[1:])):
+                    moved = op.make_node(self._full(inputs[0]), *inputs[1:])
+                    return [labels[None] for labels in moved.outputs]
+            case Layout.DRAW:
+                pass  # a draw inside an expression has no one value in each state
+            case _:
+                axes = axis_map(node)
+                dependent = [k for k, variable in enumerate(inputs) if variable in self._labels]
+                if axes is not None and set(dependent) <= set(axes.inputs):
+                    return self._follow_axes(node, axes, dependent)
         return self._merge_everything(node)
 
+    def _follow_axes(self, node: Apply, axes: AxisMap, dependent: list[int]) -> list[Variable]:
+        """Merge each input's labels along its core axes, and line the rest up with each output."""
+        results = []
+        for output, names in zip(node.outputs, axes.outputs, strict=True):
+            parts = []
+            for k in dependent:
+                kept = {name: a for a, name in enumerate(axes.inputs[k]) if name not in axes.core}
+                order = [1 + kept[name] if name in kept else "x" for name in names]
+                merged = _merge_along(self[node.inputs[k]], axes.core_axes(k))
+                parts.append(merged.dimshuffle(0, *order))
+            results.append(keep_unit_axes(_merge(parts), output))
+        return results
+
     def _merge_everything(self, node: Apply) -> list[Variable]:
+        """The safe rule: any element of an output may depend on every element of every input."""
         for output in node.outputs:
             self.graph.shape(output)  # refuses a shape that depends on the path
         merged = _merge(
@@ -172,19 +159,6 @@ class StepLabels:
             for x in self._of_dependent(node.inputs)
         )
         return [pad(merged, getattr(output.type, "ndim", 0)) for output in node.outputs]
-
-    def _blockwise(self, node: Apply) -> list[Variable]:
-        batch = node.op.batch_ndim(node)
-        if isinstance(node.op.core_op, Dot):
-            # A row of the product involves only that row of the left factor.
-            sides = zip(node.inputs, (batch + 1, batch), strict=True)
-            return [_merge(_merge_along(self[x], [a]) for x, a in sides if x in self._labels)]
-        merged = _merge(
-            _merge_along(self[x], core_axes(node, i)).dimshuffle(*range(1 + batch))
-            for i, x in enumerate(node.inputs)
-            if x in self._labels
-        )
-        return [pad(merged, v.type.ndim, after=v.type.ndim - batch) for v in node.outputs]
 
     def _index_labels(self, indices: list[Any]) -> tuple[list[int], list[Variable]]:
         """The axes with an unpredictable index, and the labels that those give the result."""
@@ -198,6 +172,7 @@ class StepLabels:
         return unknown, labels
 
     def _read(self, node: Apply, indices: list[Any]) -> Variable:
+        """The labels of ``x[indices]``. A random index may read anywhere along its axis."""
         if any(v.type.dtype == "bool" for v in node.inputs[1:] if v in self._labels):
             return self._merge_everything(node)[0]
         unknown, labels = self._index_labels(indices)
@@ -206,6 +181,7 @@ class StepLabels:
         return _merge(labels)
 
     def _write(self, node: Apply, indices: list[Any]) -> Variable:
+        """The labels of ``x[indices].set(y)`` or ``x[indices].inc(y)``."""
         target, written = node.inputs[:2]
         if any(v.type.dtype == "bool" and is_random(v) for v in node.inputs[2:]):
             return self._merge_everything(node)[0]
@@ -220,6 +196,7 @@ class StepLabels:
             indices[axis] = pt.zeros(self.graph.shape(indices[axis]), dtype="int64")
         places = pt.zeros(shape, dtype="int64")[tuple(indices)]
         arriving = _merge([pad(self[written], places.type.ndim), *labels]).squeeze(0)
+        # Several labels may arrive at one place. They agree if each equals their mean.
         is_step = pt.neq(arriving, FREE).astype("int64")
         is_known = is_step * pt.neq(arriving, TIED)
         count = places.inc(is_step)
@@ -229,7 +206,15 @@ class StepLabels:
         return _merge([arrived[None], *self._of_dependent([target])])
 
 
+def _has_random_slice(indices: list[Any]) -> bool:
+    slices = [index for index in indices if isinstance(index, slice)]
+    bounds = [bound for index in slices for bound in (index.start, index.stop, index.step)]
+    return any(bound is not None and is_random(bound) for bound in bounds)
+
+
 def _merge(labels: Iterable[Variable]) -> Variable:
+    """The labels of an elementwise function of tensors with these: two steps make `TIED`."""
+
     def merge_two(a: Variable, b: Variable) -> Variable:
         if a is b or equal_computations([a], [b]):
             return a
@@ -239,6 +224,7 @@ def _merge(labels: Iterable[Variable]) -> Variable:
 
 
 def _merge_along(labels: Variable, axes: Iterable[int]) -> Variable:
+    """The labels of a reduction along `axes`, which stay as unit axes."""
     varying = [1 + axis for axis in axes if not labels.type.broadcastable[1 + axis]]
     if not varying:
         return labels

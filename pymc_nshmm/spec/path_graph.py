@@ -5,21 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
-from pytensor.assumptions.specify import SpecifyAssumptions
-from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.exceptions import ShapeError
-from pytensor.tensor.math import All, Dot
-from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.math import All
+from pytensor.tensor.shape import Shape_i
 from pytensor.tensor.type import TensorType
 
+from pymc_nshmm.spec.compact import lengths
 from pymc_nshmm.spec.dependence import direct_ancestors, is_model_variable
-from pymc_nshmm.spec.operations import ALONG_AXES, ELEMENTWISE, lengths
+from pymc_nshmm.spec.operations import Layout, rule_of, scalar_op
 
 
 class PathGraph:
@@ -78,7 +74,7 @@ class PathGraph:
     def expand(
         self, compact: Variable, like: Variable, axes: Iterable[int] | None = None
     ) -> Variable:
-        """Broadcast a compact tensor to the shape of `like`, along `axes` or all of them."""
+        """Store the compact form of `like` at full length along `axes`, by default all."""
         short = [
             axis
             for axis in (range(like.type.ndim) if axes is None else axes)
@@ -92,6 +88,7 @@ class PathGraph:
         return pt.alloc(compact, *shape)
 
     def _infer_shape(self, variable: Variable) -> list[Variable]:
+        """Ask a variable's Op for its shape, and refuse one that depends on the path's values."""
         node = variable.owner
         shapes = [
             tuple(self.shape(v)) if isinstance(v.type, TensorType) else None for v in node.inputs
@@ -115,6 +112,7 @@ class PathGraph:
     def _rewrite(
         self, outputs: Sequence[Variable], new: dict[Variable, Variable]
     ) -> list[Variable]:
+        """Rebuild `outputs` on the values of `new`, adding to it each variable on the way."""
         for node in toposort(outputs, blockers=list(new)):
             inputs = [new.get(variable, variable) for variable in node.inputs]
             if self.dependent.intersection(inputs):
@@ -125,14 +123,14 @@ class PathGraph:
         return [new.get(variable, variable) for variable in outputs]
 
     def _rewrite_node(self, node: Apply, inputs: list[Variable]) -> list[Variable]:
-        op = node.op
-        if isinstance(op, Shape):
-            return [pt.as_tensor(self.shape(inputs[0]), dtype="int64")]
-        if isinstance(op, Shape_i):
-            return [self.shape(inputs[0])[op.i]]
-        if isinstance(op, ViewOp | SpecifyAssumptions):
+        """The outputs of a node on new inputs, some of which depend on the path."""
+        op, layout = node.op, rule_of(node.op).layout
+        if layout is Layout.SHAPE:
+            shape = self.shape(inputs[0])
+            return [shape[op.i] if isinstance(op, Shape_i) else pt.as_tensor(shape, dtype="int64")]
+        if layout is Layout.SAME and [v.type for v in node.inputs] == [node.outputs[0].type]:
             return inputs
-        if isinstance(op, OpFromGraph) and not isinstance(op, ELEMENTWISE + ALONG_AXES):
+        if layout is Layout.INNER_GRAPH:
             inner = op.fgraph.unfreeze()
             return self._rewrite(inner.outputs, dict(zip(inner.inputs, inputs, strict=True)))
 
@@ -141,14 +139,15 @@ class PathGraph:
             self.conditions += [part for part in parts if part in self.dependent]
             others = [pt.all(part) for part in parts if part not in self.dependent]
             results = [op(inputs[0], *others) if others else inputs[0]]
-        elif isinstance(op, Elemwise) and isinstance(op.scalar_op, ps.Second):
+        elif isinstance(scalar_op(node), ps.Second):  # it reads only the template's shape
             template, value = inputs
             shape = [
                 self.shape(template if value.type.broadcastable[axis] else value)[axis]
                 for axis in range(value.type.ndim)
             ]
             results = [pt.alloc(value, *shape)]
-        elif isinstance(op, Dot):
+        elif layout is Layout.MATRIX_PRODUCT and not isinstance(op, Blockwise):
+            # As a Blockwise, it can take a leading axis of states.
             results = [pt.matmul(inputs[0][None], inputs[1][None]).squeeze(0)]
         else:
             results = _rebuild(node, inputs)
@@ -166,17 +165,18 @@ class PathGraph:
         """Undo the ``all`` that makes one scalar of a check's elementwise conditions."""
         node = condition.owner
         if condition in self.dependent and condition is not self.path:
-            op = node.op
-            is_and = isinstance(op, Elemwise) and isinstance(op.scalar_op, ps.AND)
-            wrappers = All | MakeVector | DimShuffle | ScalarFromTensor | TensorFromScalar
-            if isinstance(op, wrappers) or (is_and and condition.type.dtype == "bool"):
-                return [part for parent in node.inputs for part in self._conjuncts(parent)]
+            is_and = isinstance(scalar_op(node), ps.AND) and condition.type.dtype == "bool"
+            rule = rule_of(node.op)
+            gathers = rule.layout in (Layout.SAME, Layout.TRANSPOSE, Layout.STACK)
+            if is_and or gathers or isinstance(node.op, All):
+                return [part for v in node.inputs[rule.operands] for part in self._conjuncts(v)]
         return [condition]
 
 
 def _rebuild(node: Apply, inputs: list[Variable]) -> list[Variable]:
+    """The outputs of the same Op on other inputs; the node's own if those are unchanged."""
     if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
         return node.outputs
-    if isinstance(node.op, CheckAndRaise):
+    if rule_of(node.op).layout is Layout.CHECK:
         return [node.op(*inputs)]
     return node.clone_with_new_inputs(inputs, strict=False).outputs

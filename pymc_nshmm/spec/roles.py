@@ -12,7 +12,7 @@ from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.shape import Shape
 from pytensor.tensor.special import Softmax
@@ -30,7 +30,7 @@ from pymc_nshmm.inference import (
     WEIBULL,
 )
 from pymc_nshmm.spec.evaluate import evaluate
-from pymc_nshmm.spec.operations import axis_indices, core_axes
+from pymc_nshmm.spec.operations import Layout, axis_indices, copied_from, core_axes
 
 if TYPE_CHECKING:
     from pymc_nshmm.spec.model_spec import ModelSpec
@@ -123,16 +123,16 @@ def _operations(output: Variable, spec: ModelSpec) -> dict[Variable, set[str]]:
 
 
 def _arithmetic(node: Apply) -> set[str]:
-    """The node's name with its scalar constants; nothing if it only moves values about."""
+    """The node's name with its scalar constants; nothing if it only moves values about.
+
+    Traces store these words, so they name Ops themselves and do not follow `operations.RULES`.
+    """
     if isinstance(node.op, Blockwise | Softmax | CumOp | CAReduce):
         return {type(getattr(node.op, "core_op", node.op)).__name__.lower()}
     if isinstance(node.op, Subtensor):
         steps = [index.step for index in axis_indices(node) if isinstance(index, slice)]
-        return (
-            {"reverse"}
-            if any(step is not None and _scalar(step) == -1 for step in steps)
-            else set()
-        )
+        reverses = any(step is not None and _scalar(step) == -1 for step in steps)
+        return {"reverse"} if reverses else set()
     if not isinstance(node.op, Elemwise):
         return set()
     if isinstance(node.op.scalar_op, ps.Cast | ps.Identity | ps.Second):
@@ -142,7 +142,7 @@ def _arithmetic(node: Apply) -> set[str]:
 
 
 def _scalar(variable: Variable) -> float | None:
-    while variable.owner is not None and isinstance(variable.owner.op, DimShuffle):
-        variable = variable.owner.inputs[0]
+    """The value of a scalar constant, perhaps broadcast; None for anything else."""
+    variable = copied_from(variable, [Layout.TRANSPOSE])
     is_scalar = isinstance(variable, Constant) and np.ndim(variable.data) == 0
     return float(variable.data) if is_scalar else None

@@ -1,4 +1,9 @@
-"""Tensors that only pick and rearrange the entries of others, such as ``sqrt(variance)[z]``."""
+"""Tensors that only copy and rearrange the entries of others, such as ``sqrt(variance)[z]``.
+
+Such a tensor is ``pool[positions]``. The *pool* is one vector that holds the *sources*, here
+``variance``, end to end, and the *positions* are integers that do not change with the draw. That
+tells a conjugate update which readings bear on which entry of a parameter.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,40 +13,33 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Apply, Variable
-from pytensor.tensor.basic import Alloc, Join, MakeVector
-from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.linalg import MatrixInverse
-from pytensor.tensor.shape import Reshape, SpecifyShape
 
 from pymc_nshmm.spec.dependence import is_model_variable, value_parents
 from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate
-from pymc_nshmm.spec.operations import READS
+from pymc_nshmm.spec.operations import (
+    Layout,
+    copied_inputs,
+    is_affine,
+    rule_of,
+    scalar_op,
+    value_inputs,
+)
 
 
 class Unrecognised(Exception):
     """The graph lacks the structure that a fast form needs. It is then evaluated as written."""
 
 
-def scalar_op(node: Apply) -> object:
-    return getattr(node.op, "scalar_op", None)
-
-
 def moved_inputs(node: Apply) -> list[int]:
-    """The inputs whose entries a node only moves; none if it computes or picks at random."""
-    op, elementwise = node.op, scalar_op(node)
-    if isinstance(op, (*READS, DimShuffle, Reshape, Alloc, SpecifyShape, TypeCastingOp)):
-        return [0]
-    if isinstance(op, Join | MakeVector):
-        return list(range(len(node.inputs)))
-    if isinstance(elementwise, ps.Second):
-        return [1]
-    widens = isinstance(elementwise, ps.Cast) and node.outputs[0].dtype == "float64"
-    return [0] if widens or isinstance(elementwise, ps.Identity) else []
+    """The inputs whose entries a node only copies, and whose gradient it passes on."""
+    copied = copied_inputs(node)
+    return copied if is_affine(node, copied) else []
 
 
 def _constant(variable: Variable) -> float | None:
+    """The value of a tensor with one entry that no random variable enters; else None."""
     if value_parents([variable]) or not all(variable.type.broadcastable):
         return None
     return float(evaluate([variable], {})[0].item())
@@ -58,18 +56,25 @@ def _as_power(node: Apply) -> tuple[Variable, float] | None:
     if isinstance(op, ps.TrueDiv) and _constant(first) == 1:
         return node.inputs[1], -1
     if isinstance(op, ps.Mul) and len(node.inputs) == 2:
-        # PyMC writes a precision's sigma as abs(tau) ** -0.5 * sign(tau).
-        sign = node.inputs[1].owner
-        if sign and isinstance(scalar_op(sign), ps.Sign) and first.owner:
-            base = _as_power(first.owner)
-            size = base[0].owner if base else None
-            if base and size and isinstance(scalar_op(size), ps.Abs) and size.inputs == sign.inputs:
-                return sign.inputs[0], base[1]
+        return _as_signed_power(*node.inputs)
+    return None
+
+
+def _as_signed_power(size: Variable, sign: Variable) -> tuple[Variable, float] | None:
+    """Read ``abs(x) ** p * sign(x)``, which is how PyMC turns a precision into a scale."""
+    if size.owner is None or sign.owner is None or not isinstance(scalar_op(sign.owner), ps.Sign):
+        return None
+    if (power := _as_power(size.owner)) is None:
+        return None
+    base, exponent = power
+    is_abs = base.owner is not None and isinstance(scalar_op(base.owner), ps.Abs)
+    if is_abs and base.owner.inputs == sign.owner.inputs:
+        return sign.owner.inputs[0], exponent
     return None
 
 
 class Source(NamedTuple):
-    """A tensor that entries are picked from, raised to a power."""
+    """The tensor ``root ** power``, whose entries stand in a pool from `start` on."""
 
     root: Variable
     power: float
@@ -82,9 +87,18 @@ class Source(NamedTuple):
 
 
 class Pool:
-    """Several sources laid end to end in one vector, which index arrays then pick from.
+    """Several sources laid end to end in one vector. Call it with `Values` to get that vector.
 
-    With `matrices`, a power of -1 is the matrix inverse.
+    Add every source before the first call.
+
+    Parameters
+    ----------
+    free : sequence of Variable
+        The model's free variables.
+    example : dict of str to array
+        Values of them, which give the sources' shapes.
+    matrices : bool
+        Whether a power of -1 is the matrix inverse.
     """
 
     def __init__(self, free: Sequence[Variable], example: Values, matrices: bool = False) -> None:
@@ -98,6 +112,7 @@ class Pool:
         return self.sources[-1].span.stop if self.sources else 0
 
     def add(self, root: Variable, power: float = 1) -> Source:
+        """The source ``root ** power``, appended unless it is there already."""
         for source in self.sources:
             if source.root is root and source.power == power:
                 return source
@@ -110,25 +125,32 @@ class Pool:
     ) -> np.ndarray:
         """Where each entry of `variable` stands in the pool, with the path as in `values`.
 
-        With `power`, they are those of ``variable ** power``, and powers are followed too.
+        The result has the shape of `variable`, and new sources are added as they are met. With
+        `power`, the entries are those of ``variable ** power``, and powers are followed too.
+        Raises `Unrecognised` if the path does more than choose entries.
         """
         node = None if is_model_variable(variable) else variable.owner
-        moved = moved_inputs(node) if node and variable.dtype == "float64" else []
-        if node and moved and value_parents([variable]):
-            choosers = [part for k, part in enumerate(node.inputs) if k not in moved]
-            if isinstance(scalar_op(node), ps.Second) or value_parents(choosers) <= {path}:
-                parts = list(node.inputs)
-                for k in moved:
-                    inner = self.positions(parts[k], path, values, power).astype(float)
-                    parts[k] = pt.constant(inner)
-                if scalar_op(node) and not isinstance(scalar_op(node), ps.Second):
-                    return inner.astype(int)
-                picked = node.op.make_node(*parts).outputs
-                return evaluate(picked, values)[0].astype(int)
+        copied = copied_inputs(node) if node and variable.dtype == "float64" else []
+        if node and copied and value_parents([variable]):
+            inputs = list(node.inputs)
+            others = [v for k, v in enumerate(inputs) if k not in copied]
+            choosers = set(others).intersection(value_inputs(node))
+            if value_parents(choosers) <= {path}:
+                # Apply the same Op to the positions of its inputs.
+                for k in copied:
+                    inner = self.positions(inputs[k], path, values, power)
+                    inputs[k] = pt.constant(inner.astype(float))
+                layout = rule_of(node.op).layout
+                if layout is Layout.SAME or (layout is Layout.ELEMENTWISE and len(inputs) == 1):
+                    return inner
+                moved = node.op.make_node(*inputs).outputs[variable.index]
+                return evaluate([moved], values)[0].astype(int)
         if node and power is not None:
-            base = None if self.matrices else _as_power(node)
-            if base and (base[1] % 2 or not power % 1):  # the root of a square drops a sign
-                return self.positions(base[0], path, values, power * base[1])
+            if not self.matrices and (found := _as_power(node)):
+                base, exponent = found
+                drops_sign = exponent % 2 == 0 and power % 1 != 0  # as the root of a square does
+                if not drops_sign:
+                    return self.positions(base, path, values, power * exponent)
             if self.matrices and isinstance(getattr(node.op, "core_op", node.op), MatrixInverse):
                 return self.positions(node.inputs[0], path, values, -power)
         if path in value_parents([variable]):
@@ -144,6 +166,7 @@ class Pool:
 
     @cached_property
     def _formulas(self) -> tuple[list[Variable], list[str], Callable[[Values], list[np.ndarray]]]:
+        """The roots that are not free variables, what they depend on, and a function for them."""
         roots = [source.root for source in self.sources if source.root not in self.free]
         parents = [parent.name for parent in value_parents(roots)]
         return roots, parents, compile_values(roots, self.free, jit=False)
@@ -152,10 +175,11 @@ class Pool:
     def _only(self) -> str | None:
         """The name of the variable that is the whole pool, if one is."""
         root, power, *_ = self.sources[0]
-        plain = len(self.sources) == power == 1 and root in self.free and root.dtype == "float64"
-        return root.name if plain else None
+        is_whole = len(self.sources) == 1 and power == 1
+        return root.name if is_whole and root in self.free and root.dtype == "float64" else None
 
     def __call__(self, values: Values) -> np.ndarray:
+        """The (size,) vector of every source's entries. It may share memory with `values`."""
         if self._only:
             return np.asarray(values[self._only], float).ravel()
         # Formulas are interpreted, and mostly of variables that stand still for many sweeps.

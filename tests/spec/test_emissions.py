@@ -83,6 +83,8 @@ LIKELIHOODS = {
     "summed": lambda z, mu, B: pm.Potential(
         "y", 0.5 * normal_logp(z, mu).sum() - mu[z[1:]].mean() + mu.sum() + pt.dot(y, mu[z])
     ),
+    "counts": lambda z, mu, B: pm.Potential("y", 1.0 * (pt.eq(z, 0).sum() - pt.eq(z, 1).sum())),
+    "scaled count": lambda z, mu, B: pm.Potential("y", pt.eq(z, 0).sum() * 100 * 2 / 7),
     "shape only": lambda z, mu, B: pm.Normal("y", mu[0], shape=z.shape, observed=y),
 }
 
@@ -102,6 +104,7 @@ def test_table_reproduces_the_models_logp(case, n_steps):
         lambda z, mu, B: pm.Potential("y", mu[z].sum() ** 2),
         lambda z, mu, B: pm.Potential("y", mu[z].sum() * mu[z].sum()),
         lambda z, mu, B: pm.Potential("y", 1 / mu[z].sum()),
+        lambda z, mu, B: pm.Potential("y", 1.0 * (pt.eq(z[0], 0) + pt.eq(z[1], 0))),  # an "or"
     ],
 )
 def test_ties_name_the_variable(likelihood):

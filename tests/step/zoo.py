@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.exceptions import ImputationWarning
+from pytensor.gradient import zero_grad
 
 import pymc_nshmm as ns
 
@@ -185,6 +186,10 @@ mean("shared_slopes", "mu beta", lambda z: normal()[z] + pt.dot(X, normal("beta"
 mean("equal_columns", "a b", lambda z: normal("a")[z] * X[:, 0] - normal("b")[z] / 2 * X[:, 0])
 mean("non_centred", "mu", lambda z: normal()[z] + (gamma("s", ()) * normal("u", 2))[GROUP])
 mean("bilinear", "", lambda z: normal("a")[z] * normal("b")[z], recognised=False)
+mean("product_of_terms", "", lambda z: (normal(shape=(N, 2))[z] * X).prod(-1), recognised=False)
+mean("gradient_cut", "", lambda z: zero_grad(normal())[z] * X[:, 0])
+mean("repeated_slopes", "mu", lambda z: pt.repeat(normal(shape=2), [2, 1])[z] * X[:, 0])
+mean("split_means", "mu", lambda z: pt.split(normal(shape=5), [2, 3], n_splits=2)[1][z])
 mean("bilinear_then_picked", "", lambda z: (normal("a") * normal("b"))[z])
 mean("squared", "", lambda z: (normal() ** 2)[z])
 mean("ordered", "", lambda z: normal(transform=ORDERED, initval=[-1, 0, 1])[z])

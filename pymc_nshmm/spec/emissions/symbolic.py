@@ -3,21 +3,16 @@
 from contextlib import suppress
 
 import numpy as np
-import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.basic import Alloc, Join, MakeVector
-from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.math import Dot, Sum
-from pytensor.tensor.shape import SpecifyShape
 
 from pymc_nshmm.spec.by_state import by_state
 from pymc_nshmm.spec.evaluate import Values, evaluate
 from pymc_nshmm.spec.locality import FREE, TIED, StepLabels
+from pymc_nshmm.spec.operations import Arithmetic, Layout, copied_from, is_affine, rule_of
 from pymc_nshmm.spec.path_graph import PathGraph
 
 
@@ -77,7 +72,10 @@ class Emissions:
         return pt.broadcast_to(table, (n_states, graph.n_steps))
 
     def _sum_by_step(self, term: Variable, compact: Variable, count: bool = True) -> Variable:
-        """Add up the elements of each step; without `count`, only zero or not is kept."""
+        """Add up the elements of a term that belong to each step, given its compact form.
+
+        The result broadcasts to (N, T). Without `count`, it is only right in being zero or not.
+        """
         graph, labels = self._graph, self._labels[term]
         same_step = [axis for axis in range(term.type.ndim) if labels.type.broadcastable[1 + axis]]
         if same_step:
@@ -101,10 +99,12 @@ class Emissions:
         return pt.zeros((rows, graph.n_steps))[:, steps].inc(compact.reshape((rows, -1)))
 
     def _is_every_step(self, labels: Variable) -> bool:
+        """Whether (1, R) step labels are 0, ..., T - 1, whatever the data."""
         n_steps = self._graph.n_steps
         if isinstance(labels, Constant) and isinstance(n_steps, Constant):
             return np.array_equal(labels.data[0], np.arange(n_steps.data))
-        return _behind_shuffles(labels) is _behind_shuffles(self._labels[self._graph.path])
+        steps = self._labels[self._graph.path]
+        return copied_from(labels, [Layout.TRANSPOSE]) is copied_from(steps, [Layout.TRANSPOSE])
 
     def _check(self, variable: Variable, condition: Variable) -> Variable:
         """Guard against data that `pm.set_data` may bring later."""
@@ -117,44 +117,46 @@ class Emissions:
         return CheckAndRaise(ValueError, message)(variable, condition)
 
 
-def _behind_shuffles(variable: Variable) -> Variable:
-    while variable.owner is not None and isinstance(variable.owner.op, DimShuffle):
-        variable = variable.owner.inputs[0]
-    return variable
-
-
 def _summands(term: Variable, graph: PathGraph) -> list[Variable]:
-    """Peel outer sums: return tensors whose elements add up to the sum of `term`."""
+    """Undo outer sums: return tensors whose elements add up to the sum of `term`'s elements.
+
+    A Potential such as ``0.5 * logp.sum()`` involves every step, but ``0.5 * logp`` does not.
+    """
     if term not in graph.dependent or term is graph.path:
         return [term]
-    op, inputs = term.owner.op, term.owner.inputs
+    op, inputs, rule = term.owner.op, term.owner.inputs, rule_of(term.owner.op)
+    varying = [k for k, variable in enumerate(inputs) if variable in graph.dependent]
 
-    def of_all(parts: list[Variable]) -> list[Variable]:
-        return [summand for part in parts for summand in _summands(part, graph)]
+    def summands_of(part: Variable) -> list[Variable]:
+        # In the dtype of the sum, so that scaling a summand cannot overflow or round.
+        return [summand.astype(term.dtype) for summand in _summands(part, graph)]
 
-    if isinstance(op, Sum | DimShuffle | SpecifyShape):
-        return _summands(inputs[0], graph)
-    if isinstance(op, MakeVector | Join):
-        return of_all(inputs)
-    if isinstance(op, CheckAndRaise) and not graph.dependent.intersection(inputs[1:]):
-        return [op(summand, *inputs[1:]) for summand in _summands(inputs[0], graph)]
-    if not all(term.type.broadcastable):
+    keeps_each_element = rule.layout in (Layout.SAME, Layout.TRANSPOSE, Layout.JOIN, Layout.STACK)
+    is_sum = rule.layout is Layout.REDUCE and rule.arithmetic is Arithmetic.SUM
+    if is_sum or (keeps_each_element and rule.arithmetic is Arithmetic.COPY):
+        return [summand for part in inputs[rule.operands] for summand in summands_of(part)]
+    if rule.layout is Layout.CHECK and varying == [0]:
+        return [op(summand, *inputs[1:]) for summand in summands_of(inputs[0])]
+
+    # What follows holds only for a term with one element, and for the arithmetic of numbers.
+    if not all(term.type.broadcastable) or term.dtype == "bool":
         return [term]
-    if isinstance(op, Alloc):
-        return _summands(inputs[0], graph)
-    if isinstance(op, Blockwise) and isinstance(op.core_op, Dot):
+    if rule.layout is Layout.BROADCAST:
+        return summands_of(inputs[0])
+    if rule.layout is Layout.MATRIX_PRODUCT:
         return [inputs[0] * inputs[1].mT]
-    scalar_op = op.scalar_op if isinstance(op, Elemwise) else None
-    if isinstance(scalar_op, ps.Add):
-        return of_all(inputs)
-    if isinstance(scalar_op, ps.Sub | ps.Neg):
-        return of_all(inputs[:-1]) + [-summand for summand in of_all(inputs[-1:])]
-    varying = [variable for variable in inputs if variable in graph.dependent]
-    is_quotient = isinstance(scalar_op, ps.TrueDiv) and varying[0] is inputs[0]
-    is_float_cast = isinstance(scalar_op, ps.Cast) and term.type.dtype.startswith("float")
-    if len(varying) == 1 and (isinstance(scalar_op, ps.Mul) or is_quotient or is_float_cast):
+    if rule.layout is not Layout.ELEMENTWISE:
+        return [term]
+    if rule.arithmetic is Arithmetic.SUM:  # a - b is (a - 0) + (0 - b)
+        zeros = [pt.constant(0, dtype=term.dtype) for _ in inputs]
         return [
-            op(*(summand if v is varying[0] else v.squeeze() for v in inputs))
-            for summand in of_all(varying)
+            op(*zeros[:k], summand, *zeros[k + 1 :])
+            for k, part in enumerate(inputs)
+            for summand in summands_of(part)
         ]
+    is_float_cast = rule.arithmetic is Arithmetic.COPY and term.dtype.startswith("float")
+    if (rule.arithmetic is Arithmetic.PRODUCT or is_float_cast) and is_affine(term.owner, varying):
+        (k,) = varying
+        scalars = [variable.squeeze() for variable in inputs]
+        return [op(*scalars[:k], summand, *scalars[k + 1 :]) for summand in summands_of(inputs[k])]
     return [term]
