@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_nshmm.spec.annotations import Centring
+from pymc_nshmm.spec.spacing import step_span
 from pymc_nshmm.spec.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -62,10 +63,7 @@ def _step(timeline: Timeline) -> str | None:
         return None
     if index.dtype.kind in "if":
         return f"{step:.3g}"
-    offset = index.freq * step if isinstance(index, pd.PeriodIndex) else step
-    # The span from one fixed Monday is the same for a period, an offset and a Timedelta.
-    start = pd.Timestamp("2001-01-01") + offset
-    span = start + offset - start
+    span = step_span(index, step)
     return str(span) if span.days < 28 else f"{round(span.days / 30.44)} month(s)"
 
 

@@ -1,13 +1,14 @@
 """Checks that each name in ``state_names`` belongs to one state, and not to whichever takes it."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cache
 from itertools import chain, combinations, islice
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pymc_nshmm.builder.likeness import Likeness
+from pymc_nshmm.builder.near_symmetry import NearSymmetry
 from pymc_nshmm.builder.recipe import Built
 from pymc_nshmm.spec.columns import Column
 from pymc_nshmm.spec.symmetry import swap_order
@@ -37,28 +38,58 @@ def check_order_by(order_by: Hashable, columns: list[Column]) -> None:
 def check_told_apart(model: pm.Model, built: Built, named: pd.Index) -> None:
     """Raise if some renumbering moves a named state and leaves the posterior much as it is."""
     recipe, states = built.recipe, built.recipe.dynamics.states
-    allowed, numbers = recipe.dynamics.allowed, np.arange(len(states))
-    pinned = np.isin(numbers, [] if built.known is None else built.known)
-    swaps = (swap_order(len(states), *pair) for pair in combinations(numbers[~pinned], 2))
-    orders = [
-        order
-        for order in dict.fromkeys(
-            map(tuple, chain(swaps, islice(_automorphisms(allowed, pinned, []), MOST_ORDERS)))
-        )
-        if np.array_equal(allowed[np.ix_(order, order)], allowed)
-        and states[numbers != order].isin(named).any()
-    ]
+    pinned = np.isin(np.arange(len(states)), [] if built.known is None else built.known)
     # The default priors are the same for all states, so only the user's need a test.
-    if orders and (recipe.priors or callable(recipe.dynamics.durations)):
-        orders = list(islice(filter(Likeness(model, recipe).is_close, orders), 1))
-    if orders:
+    has_own_priors = bool(recipe.priors) or callable(recipe.dynamics.durations)
+    near = cache(lambda: NearSymmetry(model, recipe))
+    confused = confusable_states(
+        states.isin(named),
+        lambda order: not has_own_priors or near().holds(order),
+        recipe.dynamics.allowed,
+        pinned,
+    )
+    if confused:
         raise ValueError(
-            f"Nothing tells the states {states[numbers != orders[0]].tolist()} apart, so their "
+            f"Nothing tells the states {states[confused].tolist()} apart, so their "
             "names would fall on them by chance. Pass order_by= a column, with state_names from "
             "its lowest mean to its highest; label a step of each in known_states; give them "
             "priors that differ by more than their own spread, or different moves in allowed; or "
             "leave state_names out."
         )
+
+
+def confusable_states(
+    named: np.ndarray,
+    holds: Callable[[Sequence[int]], bool],
+    allowed: np.ndarray | None = None,
+    pinned: np.ndarray | None = None,
+) -> list[int]:
+    """The states moved by the first symmetry of a model that moves a named one; [] if none does.
+
+    Parameters
+    ----------
+    named : (N,) booleans
+        Which states have a name that matters.
+    holds : callable
+        Whether the model is the same when new state k is old state ``order[k]``.
+    allowed : (N, N) booleans, optional
+        The possible moves, which a symmetry must keep.
+    pinned : (N,) booleans, optional
+        The states that are known at some step, which it must leave in place.
+    """
+    n_states, numbers = len(named), np.arange(len(named))
+    allowed = np.ones((n_states, n_states), bool) if allowed is None else allowed
+    pinned = np.zeros(n_states, bool) if pinned is None else pinned
+    swaps = (swap_order(n_states, *pair) for pair in combinations(numbers[~pinned], 2))
+    others = islice(_automorphisms(allowed, pinned, []), MOST_ORDERS)
+    for order in dict.fromkeys(map(tuple, chain(swaps, others))):
+        moved, keeps_moves = (
+            numbers != order,
+            np.array_equal(allowed[np.ix_(order, order)], allowed),
+        )
+        if keeps_moves and named[moved].any() and holds(order):
+            return numbers[moved].tolist()
+    return []
 
 
 def _automorphisms(allowed: np.ndarray, pinned: np.ndarray, start: list[int]) -> Iterator[list]:

@@ -10,8 +10,6 @@ import pymc as pm
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.tensor import TensorVariable
 
-from pymc_nshmm.distributions.typical import draws_in, typical_value
-
 
 @dataclass
 class Priors:
@@ -44,22 +42,6 @@ class Priors:
                 f"priors names {unknown}, which the model lacks. "
                 f"Its parameters are {self.declared}."
             )
-
-
-def lead_with_a_parameter(model: pm.Model) -> None:
-    """List first a free variable that can vary.
-
-    PyMC's check of R-hat takes Python's ``max`` over the variables, which is NaN if the first is.
-    That of a constant is NaN: the weights of two states, or the path of one.
-    """
-    for place, variable in enumerate(model.free_RVs):
-        if variable.dtype.startswith("int") or draws_in(variable) != [variable]:
-            continue
-        if variable.name in ("weights", "transitions") and not (typical_value(variable) % 1).any():
-            continue
-        # It depends on no other variable, so the list stays in an order that can be evaluated.
-        model.free_RVs.insert(0, model.free_RVs.pop(place))
-        return
 
 
 def _declare_given(

@@ -13,7 +13,7 @@ from pymc_nshmm.builder.covariates import Covariates
 from pymc_nshmm.builder.dynamics import Dynamics
 from pymc_nshmm.builder.emissions import Likelihood
 from pymc_nshmm.builder.meaning import centrings, choices, optional_parameters
-from pymc_nshmm.builder.priors import Priors, lead_with_a_parameter
+from pymc_nshmm.builder.priors import Priors
 from pymc_nshmm.builder.table import require_column
 from pymc_nshmm.spec.annotations import Annotations, terms_of
 from pymc_nshmm.spec.columns import Column
@@ -90,7 +90,6 @@ class Built:
             for likelihood in self.recipe.likelihoods:
                 likelihood.declare(z, self.timeline, self.values, priors)
         priors.check_all_used()
-        lead_with_a_parameter(model)
         z.tag.built, z.tag.built_terms = self, terms_of(model)
         self._annotations(model).attach(z)
         return model

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries import offsets
 
-from pymc_nshmm.spec.spacing import describe, gaps_of, infer_step, name_step
+from pymc_nshmm.spec.spacing import describe, gaps_of, infer_step, name_step, step_span
 
 # Two steps are the same if their lengths differ by less than this share.
 TOLERANCE = 0.03
@@ -55,13 +55,9 @@ def model_step(sequences: list[pd.Index], given: Any, fitted: pd.Index, step: An
 
 def _length(index: pd.Index, step: Any) -> float:
     """Return a step's mean length: in seconds, or in the units of a numeric index."""
-    if isinstance(index, pd.PeriodIndex):
-        start = pd.Period("2001-01-01", index.freq)
-        return ((start + 120 * step).start_time - start.start_time).total_seconds() / 120
-    if isinstance(step, offsets.BaseOffset):
-        start = pd.Timestamp("2001-01-01") + step
-        return ((start + step * 120) - start).total_seconds() / 120
-    return step / pd.Timedelta(seconds=1) if isinstance(step, pd.Timedelta) else float(step)
+    if index.dtype.kind in "iuf":
+        return float(step)
+    return step_span(index, step, over=120) / pd.Timedelta(seconds=1)
 
 
 def _converted(index: pd.Index, fitted: pd.Index, step: Any, length: float) -> Any:

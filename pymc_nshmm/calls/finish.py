@@ -1,7 +1,6 @@
 """Complete the trace that ``pm.sample`` returns, and say what is wrong with it."""
 
 import logging
-from itertools import combinations
 from typing import Any
 
 import arviz as az
@@ -10,12 +9,12 @@ import pymc as pm
 import xarray as xr
 from pymc.initial_point import convert_str_to_rv_dict
 
+from pymc_nshmm.builder.naming import confusable_states
 from pymc_nshmm.calls.arguments import model_and_path
 from pymc_nshmm.posterior.angles import unwrapped
 from pymc_nshmm.posterior.diagnosis import (
     FEWEST_TO_BATCH,
     density_attribute,
-    far_below,
     findings,
     warn_of,
 )
@@ -23,7 +22,7 @@ from pymc_nshmm.posterior.fit import Fit
 from pymc_nshmm.posterior.meaning import DISORDERED, attributes
 from pymc_nshmm.posterior.renumbering import renumber_chains
 from pymc_nshmm.spec.model_spec import ModelSpec, joint_model
-from pymc_nshmm.spec.symmetry import Symmetry, swap_order
+from pymc_nshmm.spec.symmetry import Symmetry
 from pymc_nshmm.upstream.hooks import Arguments
 
 logger = logging.getLogger("pymc.nshmm")
@@ -53,7 +52,7 @@ def _finish(call: Arguments, idata: xr.DataTree, model: pm.Model, spec: ModelSpe
     if complete and (unaligned or spec.ordering is not None):
         _renumber(idata, model)
     idata["posterior"] = posterior = unwrapped(idata["posterior"].to_dataset(), spec)
-    notes = findings(idata, posterior, spec.structure.cap)
+    notes = findings(idata, posterior, spec)
     if not spec.choices_are_complete:
         notes += _arbitrary_names(spec, call["initvals"])
     if call["compute_convergence_checks"]:
@@ -64,14 +63,12 @@ def _finish(call: Arguments, idata: xr.DataTree, model: pm.Model, spec: ModelSpe
 def _renumber(idata: xr.DataTree, model: pm.Model) -> None:
     """Number every chain's states alike, and by `order_by`. Each chain stays a valid one."""
     fit = Fit(idata, model, 1, False, pooled=False)
-    survey = fit.survey()
-    kept = ~far_below(survey.log_densities)
-    orders = survey.orders(kept, fit.spec.ordering)
+    orders, violation = fit.compare_chains().alignment(fit.spec.ordering)
     for group in {"posterior", "warmup_posterior"}.intersection(idata.children):
         idata[group] = renumber_chains(idata[group].to_dataset(), fit.spec, orders)
-    if len({tuple(orders.get(chain, ())) for chain in range(len(kept))}) > 1:
+    if len({tuple(orders.get(chain, ())) for chain in range(fit.shape[0])}) > 1:
         logger.info("Renumbered the states alike in all chains, after any check of R-hat above.")
-    if violation := survey.order_violation(kept, orders):
+    if violation:
         idata["posterior"].attrs[DISORDERED] = violation
         warn_of([violation])
 
@@ -87,14 +84,14 @@ def _arbitrary_names(spec: ModelSpec, initvals: Any) -> list[str]:
         started += convert_str_to_rv_dict(model, given or {})
     if any(v is spec.path or symmetry.axes.get(v.name) for v in started):
         return []
-    for first, second in combinations(range(len(names)), 2):
-        if symmetry.holds(swap_order(len(names), first, second)):
-            return [
-                f"Nothing in the model tells the states {names[first]!r} and "
-                f"{names[second]!r} apart, so each name may be on the other's state. Give "
-                "them different priors, an ordered transform, `known_states` or `initvals`."
-            ]
-    return []
+    if not (confused := confusable_states(np.ones(len(names), bool), symmetry.holds)):
+        return []
+    *others, last = map(repr, names[confused])
+    return [
+        f"Nothing in the model tells the states {', '.join(others)} and {last} apart, so each name "
+        "may be on the other's state. Give them different priors, an ordered transform, "
+        "`known_states` or `initvals`."
+    ]
 
 
 def _hidden_r_hat(posterior: xr.Dataset, model: pm.Model, spec: ModelSpec) -> list[str]:

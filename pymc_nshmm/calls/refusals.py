@@ -73,7 +73,7 @@ def check_posterior_predictive(call: Arguments) -> None:
         spec = ModelSpec(joint, path)
         if spec.choices_are_complete:
             check_meaning(trace, posterior, spec)
-        warn_of(findings(trace, posterior, spec.structure.cap))
+        warn_of(findings(trace, posterior, spec))
     if path.name in names_in(call["sample_vars"]):
         _check_written_lags(model, path, call["var_names"] or call["sample_vars"])
     if chooses_paths(call, path) or not is_informed(path, joint):

@@ -5,11 +5,14 @@ Only the draws and the model are used, so this holds for any sampler and any sav
 
 from collections.abc import Iterable
 from functools import cached_property
+from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
 
 from pymc_nshmm.inference import NumericChain
+from pymc_nshmm.posterior.diagnosis import are_stuck
 from pymc_nshmm.spec.densities import with_data
 from pymc_nshmm.spec.dependence import parents
 from pymc_nshmm.spec.evaluate import Values, compile_values
@@ -19,8 +22,15 @@ from pymc_nshmm.spec.symmetry import Symmetry, best_match, state_means
 DRAWS_PER_CHAIN = 8
 
 
-class Survey:
-    """What some draws of each chain say about the model's data.
+class Alignment(NamedTuple):
+    """How to number the states alike in all chains."""
+
+    orders: dict[int, list[int]]  # by the position of each chain that needs renumbering
+    violation: str  # why the states cannot follow `order_by`; empty if they can
+
+
+class ChainComparison:
+    """Each chain's log density and state probabilities on the model's data, from a few draws.
 
     Attributes
     ----------
@@ -36,14 +46,14 @@ class Survey:
     ) -> None:
         self.spec, self._shape = spec, shape
         self._points: list[Values] = []
-        likelihoods = []
+        likelihoods, smoothed = [], ceil(shape[1] / 2)
         self.probabilities = np.zeros((shape[0], *spec.likelihood.shape), np.float32)
         for (chain, draw), (values, hidden, table) in zip(np.ndindex(shape), draws, strict=True):
             likelihoods.append(hidden.log_likelihood(table))
             self._points.append(values)
             # The smoother is the dearer pass, and labels are plain from fewer draws.
             if draw % 2 == 0 and likelihoods[-1] > -np.inf:
-                self.probabilities[chain] += hidden.smooth(table) / -(-shape[1] // 2)
+                self.probabilities[chain] += hidden.smooth(table) / smoothed
         self._likelihoods = np.array(likelihoods)
 
     @cached_property
@@ -58,12 +68,14 @@ class Survey:
     def _symmetry(self) -> Symmetry:
         return Symmetry(self.spec)
 
-    def orders(self, kept: np.ndarray, column: np.ndarray | None) -> dict[int, list[int]]:
-        """The renumbering of each chain that needs one, by position, among the model's symmetries.
+    def alignment(self, column: np.ndarray | None, kept: np.ndarray | None = None) -> Alignment:
+        """Choose a renumbering for each chain, among the model's symmetries.
 
-        Chains are matched with the first of the `kept` ones. If there is a (T,) `column`, the
-        states then run from its lowest mean in those chains to its highest.
+        Each chain's state probabilities are matched with those of the first of the (chains,)
+        `kept` ones, by default those that are not stuck. If there is a (T,) `column`, the states
+        then run from its lowest mean in the kept chains to its highest.
         """
+        kept = ~are_stuck(self.log_densities) if kept is None else kept
         unchanged = list(range(self.spec.n_states))
         reference, orders = self.probabilities[kept.argmax()], []
         for probabilities in self.probabilities:
@@ -75,14 +87,14 @@ class Survey:
             if not ascends(np.asarray(total), column):
                 ascending = ascending_order(np.asarray(total), column, self._symmetry)
                 orders = [[order[state] for state in ascending] for order in orders]
-        return {chain: order for chain, order in enumerate(orders) if order != unchanged}
+        changed = {chain: order for chain, order in enumerate(orders) if order != unchanged}
+        return Alignment(changed, "" if column is None else self._violation(column, kept, orders))
 
-    def order_violation(self, kept: np.ndarray, orders: dict[int, list[int]]) -> str:
+    def _violation(self, column: np.ndarray, kept: np.ndarray, orders: list[list[int]]) -> str:
         """Say so if, once renumbered, the states of a kept chain do not follow `order_by`."""
-        column = self.spec.ordering
         for chain in np.flatnonzero(kept).tolist():
-            probabilities = self.probabilities[chain][:, orders.get(chain, slice(None))]
-            if column is not None and not ascends(probabilities, column):
+            probabilities = self.probabilities[chain][:, orders[chain]]
+            if not ascends(probabilities, column):
                 return (
                     "The states' means of `order_by` are "
                     f"{np.round(state_means(probabilities, column), 3).tolist()}, which do not "

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.upstream.frames import LIBRARIES
 
 # A chain this many nats below the range of the best one is in a mode of no weight.
@@ -52,7 +53,7 @@ def density_attribute(idata: Any, posterior: xr.Dataset) -> dict[str, str]:
     }
 
 
-def far_below(densities: np.ndarray) -> np.ndarray:
+def are_stuck(densities: np.ndarray) -> np.ndarray:
     """(chains,) whether each chain's typical log density is far below the best chain's."""
     with np.errstate(invalid="ignore"):
         medians = np.median(densities, axis=1)
@@ -62,7 +63,7 @@ def far_below(densities: np.ndarray) -> np.ndarray:
 
 def left_out(chains: pd.Index, densities: np.ndarray) -> str:
     """Say which chains are far below the best."""
-    stuck, medians = far_below(densities), np.median(densities, axis=1)
+    stuck, medians = are_stuck(densities), np.median(densities, axis=1)
     gaps = ", ".join(f"{gap:.0f}" for gap in medians.max() - medians[stuck])
     return (
         f"The chains ended in different modes. The chains {chains[stuck].tolist()} are stuck "
@@ -76,10 +77,11 @@ def warn_of(notes: list[str]) -> None:
         warnings.warn(note, skip_file_prefixes=LIBRARIES, stacklevel=2)
 
 
-def findings(idata: Any, posterior: xr.Dataset, cap: int) -> list[str]:
+def findings(idata: Any, posterior: xr.Dataset, spec: ModelSpec) -> list[str]:
     """Say whether the chains differ in mode or in labels, and whether stays press on a cap."""
-    found = [_modes(idata, posterior) or _labels(idata, posterior), _cap(idata, posterior, cap)]
-    return [message for message in found if message]
+    disagreement = _modes(idata, posterior) or _labels(idata, posterior)
+    capped = _cap(idata, posterior, spec.structure.cap)
+    return [message for message in (disagreement, capped) if message]
 
 
 def _mean_and_error(densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -16,9 +16,9 @@ from pymc_nshmm.builder import built_from
 from pymc_nshmm.checks import require_count
 from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.posterior.angles import is_angle, wrapped
-from pymc_nshmm.posterior.chains import DRAWS_PER_CHAIN, Survey
+from pymc_nshmm.posterior.chains import DRAWS_PER_CHAIN, ChainComparison
 from pymc_nshmm.posterior.coordinates import along, with_labels
-from pymc_nshmm.posterior.meaning import REMEDY, STRANGER, check_meaning, warn_of_strangers
+from pymc_nshmm.posterior.meaning import MISMATCH, REMEDY, check_meaning, warn_of_extra_variables
 from pymc_nshmm.posterior.pooling import poolable
 from pymc_nshmm.spec.data_key import (
     paths_fit_present_data,
@@ -80,19 +80,19 @@ class Fit:
         self._needed = spec.parameters
         check_meaning(idata, self.whole, spec)
         if pooled:
-            self.whole = poolable(idata, self.whole, spec, self.survey)
+            self.whole = poolable(idata, self.whole, spec, self.compare_chains)
         total = self.whole.sizes["chain"] * self.whole.sizes["draw"]
         if max_draws is None:
             affordable = total // 10 if self.n_steps > LONG_SERIES else total
             max_draws = max(min(STEP_BUDGET // self.n_steps, affordable), FEWEST_DRAWS)
         self.thin(total if max_draws == "all" else max_draws)
-        warn_of_strangers(self.whole, self.model)
+        warn_of_extra_variables(self.whole, self.model)
 
-    def survey(self) -> Survey:
+    def compare_chains(self) -> ChainComparison:
         """Compare the chains on the model's data. This leaves only a few draws in use."""
         self.thin(DRAWS_PER_CHAIN * self.whole.sizes["chain"])
         self.load([variable for variable in self.spec.independent if variable.name in self.whole])
-        return Survey(self.spec, self.draws("Comparing chains"), self.shape)
+        return ChainComparison(self.spec, self.draws("Comparing chains"), self.shape)
 
     def thin(self, max_draws: Any) -> None:
         """Use at most this many draws, but one from every chain."""
@@ -214,13 +214,13 @@ class Fit:
     def _check(self, name: str) -> None:
         if name not in self.posterior:
             raise ValueError(
-                f"{STRANGER} its posterior has no '{name}', only {list(self.posterior.data_vars)}. "
+                f"{MISMATCH} its posterior has no '{name}', only {list(self.posterior.data_vars)}. "
                 f"{REMEDY} If you gave pm.sample `var_names`, include '{name}'."
             )
         draws = self.posterior[name].transpose("chain", "draw", ...)
         if draws.shape[2:] != self._shapes[name]:
             raise ValueError(
-                f"{STRANGER} '{name}' has shape {draws.shape[2:]} there and {self._shapes[name]} "
+                f"{MISMATCH} '{name}' has shape {draws.shape[2:]} there and {self._shapes[name]} "
                 f"here. {REMEDY} A variable with one value per step or per sequence does not "
                 "carry over to new data."
             )
@@ -231,7 +231,7 @@ class Fit:
                 then, now = draws.indexes[dim], self.labels([dim], draws.sizes[dim])
                 if then.inferred_type == now.inferred_type == "string" and list(then) != list(now):
                     raise ValueError(
-                        f"{STRANGER} the dim '{dim}' of '{name}' is {then.tolist()} there and "
+                        f"{MISMATCH} the dim '{dim}' of '{name}' is {then.tolist()} there and "
                         f"{now.tolist()} here. {REMEDY}"
                     )
 

@@ -1,14 +1,16 @@
-"""A hand-written chain's inputs, computed from its ``pm.Data`` with rows for new steps."""
+"""A chain's groups, weights and durations, computed from ``pm.Data`` with rows for new steps."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pymc_nshmm.posterior.fit import Draw
-from pymc_nshmm.posterior.inputs import Inputs, is_steady
+from pymc_nshmm.posterior.inputs import Inputs
 from pymc_nshmm.posterior.new_steps import NewSteps
 from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate
+from pymc_nshmm.spec.inputs import is_constant_by_sequence
 
 NOT_STEPWISE = (
     "Each step's value must come from that step's own rows of pm.Data: hold every array over "
@@ -19,16 +21,16 @@ NOT_STEPWISE = (
 class LongerChain:
     """The chain's graphs on longer data. New rows that would change the old steps are refused."""
 
-    def __init__(self, inputs: Inputs, new_steps: NewSteps, data: Values) -> None:
-        self.inputs, self.fit, self.new_steps, self.data = inputs, inputs.fit, new_steps, data
+    def __init__(self, known: Inputs, new_steps: NewSteps, data: Values) -> None:
+        self.fit, self.new_steps, self.data = known.fit, new_steps, data
+        self.inputs, self._known = self.fit.spec.inputs, known
 
     def derived_groups(self) -> np.ndarray:
         """(S * steps,) the chain's `group` at the new steps, where it is made from the data."""
-        inputs = self.inputs
         refusal = ValueError(f"Cannot compute `group` at the new steps. {NOT_STEPWISE}")
-        longer = self._longer(inputs.group_data, inserted=True)
+        longer = self._longer(self.inputs.of_group, inserted=True)
         try:
-            (group,) = evaluate([inputs.group_graph], longer)
+            (group,) = evaluate([self.fit.spec.unsized_group], longer)
             unchanged = np.array_equal(np.delete(group, self.new_steps.places), self.fit.group)
         except (ValueError, IndexError, AssertionError) as error:
             raise refusal from error
@@ -38,25 +40,27 @@ class LongerChain:
 
     def groups(self, numbers: np.ndarray | None) -> np.ndarray:
         """(S * steps,) the groups that the new rows become, checked against those given."""
-        count, first_new = self.new_steps.places.size, self.inputs.n_groups
+        count, first_new = self.new_steps.places.size, self._known.count
         if self._has_rows_per_step:
             rows = np.arange(count)
-            readings = [rows, rows % self.new_steps.steps, first_new + rows]
-            if numbers is None or any((numbers == reading).all() for reading in readings):
+            # The user may count the new rows from 0, from 0 in each sequence, or on from the old.
+            countings = [rows, rows % self.new_steps.steps, first_new + rows]
+            if numbers is None or any((numbers == counting).all() for counting in countings):
                 return first_new + rows
         if numbers is None or (numbers < first_new).all() or self._has_rows_per_step:
             raise ValueError(
-                f"The chain is made from {self.inputs.chain_data}, but the new steps' groups do "
-                "not choose the rows that `future` adds, so those would be ignored. Give the "
+                f"The chain is made from {list(self.inputs.of_tables)}, but the new steps' groups "
+                "do not choose the rows that `future` adds, so those would be ignored. Give the "
                 "chain a row of data per step and group=np.arange(T), and leave `group` out here."
             )
         return numbers
 
     @cached_property
     def _has_rows_per_step(self) -> bool:
+        """Whether step t is group t, and takes its tables from row t of the given data."""
         inputs, steps = self.inputs, self.fit.n_steps
-        given = [inputs.old(name) for name in inputs.chain_data if name in self.data]
-        own_groups = inputs.n_groups == steps and np.array_equal(self.fit.group, np.arange(steps))
+        given = [inputs.values(name) for name in inputs.of_tables if name in self.data]
+        own_groups = self._known.count == steps and np.array_equal(self.fit.group, np.arange(steps))
         return own_groups and all(len(rows) == steps for rows in given)
 
     def tables(self, draw: Draw, last_group: int) -> list[np.ndarray]:
@@ -64,39 +68,47 @@ class LongerChain:
         function, longer = self._chain_function
         refusal = ValueError(f"Cannot compute the chain at the new steps. {NOT_STEPWISE}")
         try:
-            tables = list(function(draw.values | longer))
+            weights, durations = function(draw.values | longer)
         except (ValueError, IndexError, AssertionError) as error:
             raise refusal from error
-        if min((len(table) for table in tables if len(table) > 1), default=0) <= last_group:
+        by_group = [table for table in (weights, durations) if len(table) > 1]
+        if not by_group or min(map(len, by_group)) <= last_group:
             raise refusal
-        for k, old in enumerate((draw.chain.weights, draw.chain.durations)):
-            compared = np.arange(len(old))
-            if self._has_rows_per_step and len(tables[k]) > 1:
-                new = self.new_steps.places.ravel()
-                tables[k] = np.concatenate([np.delete(tables[k], new, 0), tables[k][new]])
-                # A lagged covariate crosses into the next sequence, where no move uses it.
-                compared = (
-                    np.delete(compared, np.cumsum(self.fit.lengths)[:-1]) if k == 0 else compared
-                )
-            if not np.allclose(tables[k][compared], old[compared], rtol=1e-9, atol=0):
-                raise refusal
-        return tables
+        old, compared = draw.chain, np.arange(len(draw.chain.weights))
+        if self._has_rows_per_step and len(weights) > 1:
+            # A lagged covariate crosses into the next sequence, where no move uses it.
+            compared = np.delete(compared, np.cumsum(self.fit.lengths)[:-1])
+        weights, durations = self._new_rows_last(weights), self._new_rows_last(durations)
+        if not (
+            np.allclose(weights[compared], old.weights[compared], rtol=1e-9, atol=0)
+            and np.allclose(durations[: len(old.durations)], old.durations, rtol=1e-9, atol=0)
+        ):
+            raise refusal
+        return [weights, durations]
+
+    def _new_rows_last(self, table: np.ndarray) -> np.ndarray:
+        """Move the rows of the new steps, which follow each sequence, to the end of a table."""
+        if not self._has_rows_per_step or len(table) == 1:
+            return table
+        new = self.new_steps.places.ravel()
+        return np.concatenate([np.delete(table, new, axis=0), table[new]])
 
     @cached_property
     def _chain_function(self) -> tuple[Any, Values]:
-        model, outputs = self.fit.model, self.fit.spec.chain_inputs[1:3]
-        longer = self._longer(self.inputs.chain_data, self._has_rows_per_step)
+        """A function from parameters and data to (weights, durations), and the longer data."""
+        model, chain = self.fit.model, self.fit.spec.chain_inputs
+        longer = self._longer(self.inputs.of_tables, self._has_rows_per_step)
         cut = [*model.free_RVs, *map(model.__getitem__, longer)]
-        return compile_values(outputs, cut, jit=False), longer
+        return compile_values([chain.weights, chain.durations], cut, jit=False), longer
 
-    def _longer(self, names: list[str], inserted: bool) -> Values:
+    def _longer(self, names: Sequence[str], inserted: bool) -> Values:
         """These ``pm.Data`` with their new rows, after each sequence or else after all."""
         longer = {}
         for name in names:
-            old = self.inputs.old(name)
+            old = self.inputs.values(name)
             if name in self.data:
                 new = self.data[name]
-            elif is_steady(self.fit, old):
+            elif is_constant_by_sequence(old, self.fit.lengths):
                 new = self.new_steps.carried_on(old)
             elif old.shape[:1] == (self.fit.n_steps,):
                 raise ValueError(f"The chain also depends on '{name}'. Add it to future=.")

@@ -22,7 +22,7 @@ from pymc_nshmm.upstream.frames import LIBRARIES
 
 VERSION, MEANING = "pymc_nshmm_version", "pymc_nshmm_meaning"
 DISORDERED = "pymc_nshmm_disordered"  # why the states do not follow `order_by`, if they do not
-STRANGER = "The trace does not belong to this model:"
+MISMATCH = "The trace does not belong to this model:"
 REMEDY = (
     "Pass the model that was sampled. For other data use with_data(model, data) after "
     "build_model, and else pm.set_data."
@@ -52,23 +52,23 @@ def check_meaning(idata: Any, posterior: xr.Dataset, spec: ModelSpec) -> None:
     _check_labels(meaning, spec)
     for what, now in spec.choices.items():
         if (then := meaning["choices"].get(what, now)) != now:
-            raise ValueError(f"{STRANGER} {what} was {then}, and here is {now}. {REMEDY}")
+            raise ValueError(f"{MISMATCH} {what} was {then}, and here is {now}. {REMEDY}")
     compared = slice(None) if meaning["graph"] == GRAPH_VERSION else slice(1)
     for name, present in roles(spec).items():
         recorded = [Role(*role) for role in meaning["roles"].get(name, present)]
         # One role in common is enough, since the new data may lack a channel.
         if not any(old[compared] == new[compared] for old in recorded for new in present):
             raise ValueError(
-                f"{STRANGER} '{name}' entered {_described(recorded[0])}, and here enters "
+                f"{MISMATCH} '{name}' entered {_described(recorded[0])}, and here enters "
                 f"{_described(present[0])}. {REMEDY} If the two do mean the same, delete "
                 f"idata.posterior.attrs[{MEANING!r}]."
             )
 
 
-def warn_of_strangers(posterior: xr.Dataset, model: pm.Model) -> None:
-    if strangers := _strangers(posterior, model):
+def warn_of_extra_variables(posterior: xr.Dataset, model: pm.Model) -> None:
+    if extra := _extra_variables(posterior, model):
         warnings.warn(
-            f"The trace has the variables {strangers}, which this model lacks, so it may "
+            f"The trace has the variables {extra}, which this model lacks, so it may "
             "belong to another model. They are ignored; drop them if you added them yourself.",
             skip_file_prefixes=LIBRARIES,
             stacklevel=2,
@@ -98,7 +98,7 @@ def _described(role: Role) -> str:
     return f"{role.place} through {role.operations}" if role.operations else role.place
 
 
-def _strangers(posterior: xr.Dataset, model: pm.Model) -> list[str]:
+def _extra_variables(posterior: xr.Dataset, model: pm.Model) -> list[str]:
     return [
         name
         for name in map(str, posterior.data_vars)
@@ -110,15 +110,17 @@ def _strangers(posterior: xr.Dataset, model: pm.Model) -> list[str]:
 
 def _check_unrecorded(idata: Any, posterior: xr.Dataset, spec: ModelSpec) -> None:
     """Check what can be, of a trace from version 0.1.0 or from outside ``pm.sample``."""
-    if lacking := sorted(spec.optional_parameters.intersection(_strangers(posterior, spec.model))):
+    if lacking := sorted(
+        spec.optional_parameters.intersection(_extra_variables(posterior, spec.model))
+    ):
         raise ValueError(
-            f"{STRANGER} it has the parameters {lacking}, which this model lacks. Give "
+            f"{MISMATCH} it has the parameters {lacking}, which this model lacks. Give "
             "build_model the emissions, lags, covariates and durations that were sampled."
         )
     observed = getattr(idata, "observed_data", None)
     if observed is not None and not all(_is_mean_of(each, observed) for each in spec.centrings):
         raise ValueError(
-            f"{STRANGER} its lags or covariates were centred on other data than here. {REMEDY}"
+            f"{MISMATCH} its lags or covariates were centred on other data than here. {REMEDY}"
         )
 
 

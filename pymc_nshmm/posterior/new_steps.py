@@ -55,11 +55,14 @@ class NewSteps:
         return array[self._ends - 1].repeat(self.steps, axis=0)
 
     def columns(self, future: Any) -> dict[Any, np.ndarray]:
-        """Each column of `future` with one row per new step, sequence by sequence."""
+        """Each column of `future` with one row per new step, sequence by sequence.
+
+        Columns that only place the rows, by id or stamp, are left out.
+        """
         given = dict(items_of(future))
-        return {
-            name: self.rows(f"future[{name!r}]", values, given) for name, values in given.items()
-        }
+        rows = {name: self.rows(f"future[{name!r}]", x, given) for name, x in given.items()}
+        keys = {self.id_name, self.time_name} - {None, *self.fit.spec.inputs.names}
+        return {name: column for name, column in rows.items() if name not in keys}
 
     def rows(self, argument: str, values: Any, beside: Any = ()) -> np.ndarray:
         """One row of `values` per new step. `beside` holds the other columns of its table."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_nshmm.posterior.chains import Survey, in_use
+from pymc_nshmm.posterior.chains import ChainComparison, in_use
 from pymc_nshmm.posterior.diagnosis import (
-    far_below,
+    are_stuck,
     findings,
     left_out,
     recorded_densities,
@@ -21,21 +21,24 @@ from pymc_nshmm.spec.model_spec import ModelSpec
 
 
 def poolable(
-    idata: Any, posterior: xr.Dataset, spec: ModelSpec, take_survey: Callable[[], Survey]
+    idata: Any, posterior: xr.Dataset, spec: ModelSpec, compare: Callable[[], ChainComparison]
 ) -> xr.Dataset:
     """The posterior in one numbering of the states, without chains that are far below the best.
 
     It warns of either change, and of whatever the sample stats say about the remaining chains.
     """
     chains, notes = posterior.get_index("chain"), []
-    survey = take_survey() if len(chains) > 1 or spec.ordering is not None else None
+    comparison = compare() if len(chains) > 1 or spec.ordering is not None else None
     # Other data than were fitted show how states are numbered, but not which mode is best.
-    fitted = survey and fitted_to_present_data(idata, spec.model, spec.path) is not False
-    densities = survey.log_densities if survey and fitted else recorded_densities(idata, posterior)
-    kept = np.ones(len(chains), bool) if densities is None else ~far_below(densities)
+    densities: np.ndarray | None
+    if comparison and fitted_to_present_data(idata, spec.model, spec.path) is not False:
+        fitted, densities = True, comparison.log_densities
+    else:
+        fitted, densities = False, recorded_densities(idata, posterior)
+    kept = np.ones(len(chains), bool) if densities is None else ~are_stuck(densities)
     # pm.sample has ordered the states already, and other data cannot check that.
     column = spec.ordering if fitted or MEANING not in posterior.attrs else None
-    if survey and (orders := _orders(survey, kept, column, bool(fitted))):
+    if comparison and (orders := _orders(comparison, kept, column, fitted)):
         derived = [variable.name for variable in spec.model.deterministics]
         posterior = renumber_chains(posterior.drop_vars(derived, errors="ignore"), spec, orders)
         if kept[list(orders)].any():
@@ -46,23 +49,22 @@ def poolable(
     if densities is not None and not kept.all():
         posterior = posterior.isel(chain=kept)
         notes.append(left_out(chains, densities))
-    warn_of(notes + findings(idata, posterior, spec.structure.cap))
+    warn_of(notes + findings(idata, posterior, spec))
     return posterior
 
 
 def _orders(
-    survey: Survey, kept: np.ndarray, column: np.ndarray | None, fitted: bool
+    comparison: ChainComparison, kept: np.ndarray, column: np.ndarray | None, fitted: bool
 ) -> dict[int, list[int]]:
-    """`Survey.orders`, unless the states cannot be made to follow the `column` of `order_by`."""
-    if column is None:
-        return survey.orders(kept, None)
-    if not fitted and not in_use(survey.probabilities[kept.argmax()]).all():
+    """The chains' renumberings. Raise if the states cannot follow the `column` of `order_by`."""
+    unchecked = column is not None and not fitted
+    if unchecked and not in_use(comparison.probabilities[kept.argmax()]).all():
         raise ValueError(
             "The trace does not record that its states follow `order_by`, and these data do not "
             "show every state. Call idata = relabel(idata, model=...) with the model of the "
             "fitted data first."
         )
-    orders = survey.orders(kept, column)
-    if violation := survey.order_violation(kept, orders):
+    orders, violation = comparison.alignment(column, kept)
+    if violation:
         raise ValueError(violation)
     return orders

@@ -146,7 +146,7 @@ def sample_states(
         Fit(idata, model, "all", progressbar, pooled=False),
         np.random.default_rng(random_seed),
     )
-    warn_of(findings(idata, fit.whole, fit.spec.structure.cap))
+    warn_of(findings(idata, fit.whole, fit.spec))
     if fit.stored_paths is not None:
         return idata
     require_memory(

@@ -10,8 +10,9 @@ from pymc_nshmm.checks import require_count
 from pymc_nshmm.inference import NumericChain, duration_masses
 from pymc_nshmm.posterior.coordinates import with_labels
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
-from pymc_nshmm.posterior.inputs import Inputs, is_steady
+from pymc_nshmm.posterior.inputs import Inputs
 from pymc_nshmm.posterior.runs import Runs, runs_of
+from pymc_nshmm.spec.inputs import is_constant_by_sequence
 
 
 def transition_probabilities(
@@ -56,7 +57,7 @@ def transition_probabilities(
         require_count(age, "age", 1)
     bounds, rng = interval(prob), np.random.default_rng(random_seed)
     fit = Fit(idata, model, max_draws, progressbar)
-    number = None if group is None else Inputs(fit).group_number(group)
+    number = None if group is None else Inputs(fit).number(group)
     matrices = []
     for values in fit.values("Transitions"):
         chain = fit.spec.chain(values)
@@ -99,7 +100,7 @@ def _exits(fit: Fit, chain: NumericChain, runs: Runs, number: int | None) -> np.
     """(G, A, N) numbers of the stays of each state that end under each matrix."""
     (groups, ages, n_states, _), ends = chain.weights.shape, runs.starts + runs.lengths
     counts = np.zeros((groups, ages, n_states))
-    if groups > 1 and (ages == 1 or not is_steady(fit, fit.group)):
+    if groups > 1 and (ages == 1 or not is_constant_by_sequence(fit.group, fit.lengths)):
         # The age of a stay whose start was not seen is unknown.
         seen = ~(runs.unseen_end if ages == 1 else runs.censored)
         places = fit.group[ends[seen]], np.minimum(runs.lengths[seen], ages) - 1, runs.states[seen]

@@ -149,7 +149,7 @@ class ColumnInputs(ModelInputs):
         return None
 
     def checked(self, new: Rows) -> Rows:
-        allowed = [*self.names, self.sequence_column, self.time_column]
+        allowed = self.names
         # Held-out rows of the data come with their readings, which are what is forecast.
         if set(new) & set(self.names) and set(self.channel_names) <= set(new):
             allowed += [*self.channel_names, *self.other_columns]

@@ -148,6 +148,18 @@ def stamps_after(index: pd.Index, step: Any, counts: np.ndarray) -> pd.Index:
     return (index + counts * step).rename(index.name)
 
 
+def step_span(index: pd.Index, step: Any, over: int = 1) -> pd.Timedelta:
+    """The time that a step of a dated index takes, averaged `over` this many steps.
+
+    It is measured from one fixed Monday, so a period, an offset and a Timedelta agree.
+    """
+    if isinstance(step, pd.Timedelta):
+        return step
+    offset = index.freq * step if isinstance(index, pd.PeriodIndex) else step
+    start = pd.Timestamp("2001-01-01") + offset
+    return (start + offset * over - start) / over
+
+
 def gaps_of(index: pd.Index) -> np.ndarray:
     """Return the differences between stamps; those between periods count periods."""
     if isinstance(index, pd.PeriodIndex):

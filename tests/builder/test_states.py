@@ -128,17 +128,3 @@ def test_fixed_numbers_go_by_their_labels():
 )
 def test_the_first_stay_is_ongoing_unless_a_state_is_absorbing(options, ongoing):
     assert build_model(Y, 2, **options)["z"].owner.op.structure.ongoing == ongoing
-
-
-@pytest.mark.parametrize(
-    ("n_states", "priors", "first"),
-    [
-        (2, {}, "initial"),
-        (2, {"initial": [1, 0]}, "duration_shape"),
-        (2, {"initial": "stationary"}, "duration_shape"),
-        (3, {"initial": [1, 0, 0]}, "weights"),
-        (1, {}, "y_mean"),
-    ],
-)
-def test_the_first_free_variable_can_vary(n_states, priors, first):
-    assert build_model(Y, n_states, priors=priors).free_RVs[0].name == first

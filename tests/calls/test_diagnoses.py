@@ -117,6 +117,28 @@ def test_a_constant_first_variable_does_not_hide_r_hat(caplog):
     assert "rhat statistic is larger than 1.01 for" in caplog.text and "side (" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("n_states", "initial"), [(2, [1, 0]), (2, "stationary"), (3, [1, 0, 0]), (1, None)]
+)
+def test_a_built_models_constants_do_not_hide_r_hat(n_states, initial, caplog):
+    caplog.set_level("INFO", "pymc")  # where it can see R-hat, PyMC reports it at this level
+    priors = {} if initial is None else {"initial": initial}
+    with ns.build_model(Y, n_states, priors=priors) as model:
+        pm.Potential("wells", -((abs(pm.Flat("side")) - 50) ** 2))
+        starts = [{"side": -50.0}, {"side": 50.0}]
+        sample(model, 100, tune=5, initvals=starts, step=pm.Metropolis(model["side"]))
+    assert "rhat statistic is larger than 1.01 for" in caplog.text
+
+
+def test_names_on_a_cycle_are_arbitrary_though_no_swap_holds(caplog):
+    transitions = 0.9 * np.eye(3) + 0.1 * np.roll(np.eye(3), 1, axis=1)
+    with ns.Model(coords={"state": ["a", "b", "c"]}) as model:
+        z = ns.MarkovChain("z", np.ones(3) / 3, transitions, shape=len(Y))
+        pm.Normal("y", pm.Normal("mean", 65, 20, dims="state")[z], 4, observed=Y)
+    sample(model, 5, tune=5, chains=1)
+    assert "tells the states 'a', 'b' and 'c' apart" in caplog.text
+
+
 def constant_first(y):
     with ns.Model() as model:
         weights = ns.TransitionWeights("W", 1 - np.eye(2))

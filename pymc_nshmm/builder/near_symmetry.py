@@ -44,7 +44,7 @@ class _GivenParameters(Symmetry):
         return bool(np.allclose(others, own, rtol=1e-10))
 
 
-class Likeness:
+class NearSymmetry:
     """Tells whether a renumbering leaves a built model nearly as it is."""
 
     def __init__(self, model: pm.Model, recipe: Recipe) -> None:
@@ -54,7 +54,7 @@ class Likeness:
         if callable(recipe.dynamics.durations):
             self.given.append(chain_inputs(self.spec.path).durations)
 
-    def is_close(self, order: Sequence[int]) -> bool:
+    def holds(self, order: Sequence[int]) -> bool:
         """Whether nothing fixed tells the states apart, and the priors hardly do."""
         if not self.symmetry.holds(order):
             return False
