@@ -105,6 +105,7 @@ def _truncated_mass_bound(rate: float, least_shift: int, first_excluded: int) ->
     """An upper bound on the Poisson mass that truncation removes.
 
     That is a stay below 1 step, or a count from `first_excluded` on, by Chernoff's inequality.
+    It only decides whether the proposal is worth fitting, so the posterior does not rest on it.
     """
     if least_shift < 0 or rate >= first_excluded:
         return 1.0
@@ -130,10 +131,6 @@ def update_durations(
     A Poisson rate takes the Gamma draw of Djurić and Chun (2002) as a Metropolis-Hastings
     proposal, so truncation and the right-censored stays are accounted for. Where those weigh
     much, the Gamma is first fitted to them. Anything else takes a slice step.
-
-    If no stay is censored, the ratio for n stays is (Z(value) / Z(proposal))^n, with Z the mass
-    that truncation keeps. That is at least 1 - n (1 - Z(value)), so a uniform below this accepts
-    without building a table.
 
     Parameters
     ----------
@@ -173,22 +170,16 @@ def update_durations(
         x = math.log(values[e])
         if poisson:
             shape, rate = shapes[e] + max(time, 0.0), rates[e] + number
-            # The paper's Gamma is accepted with at least this probability.
-            lost = _truncated_mass_bound(values[e], least_shift, first_excluded)
-            min_acceptance = 0.0 if censored else 1 - number * lost
-            lost_at_mean = _truncated_mass_bound(shape / rate, least_shift, first_excluded)
-            if censored > 1 or number * lost_at_mean > 0.05:
-                min_acceptance = 0.0
+            truncated = _truncated_mass_bound(shape / rate, least_shift, first_excluded)
+            if censored > 1 or number * truncated > 0.05:
                 shape, rate = _fit_proposal(p, stays, entry, shape, rate)
             standard = gamma_move(stream, shape, rate * values[e], overrelax)
             candidate = to_log(standard) - math.log(rate)
-            u = next_uniform(stream)
-            moves = u < min_acceptance and abs(candidate) < -LOG_SMALLEST
-            if not moves:
-                gain = _log_target(p, stays, entry, candidate) - _log_target(p, stays, entry, x)
-                back = shape * (x - candidate) - rate * (values[e] - math.exp(candidate))
-                moves = math.log(u) < gain + back
-            x, accepted = candidate if moves else x, accepted + moves
+            gain = _log_target(p, stays, entry, candidate) - _log_target(p, stays, entry, x)
+            back = shape * (x - candidate) - rate * (values[e] - math.exp(candidate))
+            if math.log(next_uniform(stream)) < gain + back:
+                x = candidate
+                accepted += 1
         else:
             accepted += 1
         if not poisson or (not overrelax and next_uniform(stream) < SLICE_SHARE):
