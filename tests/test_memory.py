@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -17,7 +18,9 @@ import pytest
 
 import pymc_nshmm as ns
 from pymc_nshmm import memory
+from pymc_nshmm.kernels.fast.memory import require_room_to_widen
 from tests.cases import chain_of
+from tests.kernels.problems import make_problem
 from tests.posterior.tiny import trace
 
 ROOM = 600e6
@@ -181,6 +184,18 @@ def test_a_container_and_parallel_chains_lower_the_limit(monkeypatch, tmp_path):
     assert memory.available_memory(2) == pytest.approx(2e8, rel=0.1)
     limit.write_text("max\n")
     assert memory.available_memory() > 5e8
+
+
+def test_kernels_that_released_the_gil_refuse_from_several_threads(monkeypatch, tmp_path):
+    limit = tmp_path / "memory.max"
+    limit.write_text("0\n")
+    monkeypatch.setattr(memory, "CONTAINER_LIMITS", [limit])
+    p = make_problem()[0]._replace(cap=10**8, ongoing=True)
+    with ThreadPoolExecutor(4) as pool:
+        calls = [pool.submit(require_room_to_widen, p, 128) for _ in range(20)]
+    for call in calls:
+        with pytest.raises(MemoryError, match=TABLES):
+            call.result()
 
 
 def test_small_calls_ask_the_system_nothing(monkeypatch):

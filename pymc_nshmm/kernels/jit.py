@@ -9,12 +9,16 @@ from typing import Any
 
 import numba
 
+from pymc_nshmm.memory import SMALL
+from pymc_nshmm.upstream import linkage, simd
 from pymc_nshmm.upstream.linkage import called_by_address
 
 # Numba notices edits to a cached function's own file only, not to the kernels that it calls.
 _SOURCES = sorted(f for f in Path(__file__).parent.rglob("*.py") if f.name != "reference.py")
+_SOURCES += [Path(linkage.__file__), Path(simd.__file__)]  # they generate code inside kernels
+_SETTINGS = str((numba.config.BOUNDSCHECK, SMALL))  # constants that are compiled in
 SOURCE_KEY = sha256(
-    b"".join(file.read_bytes() for file in _SOURCES) + str(numba.config.BOUNDSCHECK).encode()
+    b"".join(file.read_bytes() for file in _SOURCES) + _SETTINGS.encode()
 ).hexdigest()[:12]
 
 type Compiler = Callable[[Callable[..., Any]], Any]
@@ -28,13 +32,12 @@ def _compiler(allocates: bool = False, from_python: bool = False, **options: Any
         update_wrapper(named, function).__qualname__ += f"_{SOURCE_KEY}"  # names the cache files
         return numba.njit(
             cache=True,
-            nogil=True,
             error_model="numpy",
             no_cfunc_wrapper=True,
             no_cpython_wrapper=not from_python,  # it would be half the time to compile
             _nrt=allocates,  # counting references would cost an inner loop more than its work
-            # Explicit, or it inherits the flags of the PyTensor graph that first calls it.
-            **{"fastmath": False} | options,
+            # Explicit, or it inherits `fastmath` from the PyTensor graph that first calls it.
+            **{"fastmath": False, "nogil": True} | options,
         )(named)
 
     return compile_lazily
@@ -48,6 +51,12 @@ def kernel(function: Callable[..., Any]) -> Any:
 def stage(function: Callable[..., Any]) -> Any:
     """A large or seldom needed part of a kernel. It compiles apart too, and allocates nothing."""
     return called_by_address(function, _compiler()(function))
+
+
+def calls_python(function: Callable[..., Any]) -> Any:
+    """A `kernel` with a `numba.objmode` block, which takes the GIL if its caller released it."""
+    compiler = _compiler(allocates=True, from_python=True, nogil=False)
+    return called_by_address(function, compiler(function))
 
 
 # These are compiled into their callers, and only a maker allocates.

@@ -5,13 +5,16 @@ and a branch compiles even if it never runs. Called this way, it compiles once, 
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any
 
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
+
+from pymc_nshmm.upstream.changes import missing
 
 # A function that is annotated with one of these need not be compiled for its callers to be.
 _RESULTS = {
@@ -23,6 +26,16 @@ _RESULTS = {
 }
 
 
+@contextmanager
+def _numba_internals() -> Iterator[None]:
+    """Blame numba's version, and give the remedy, if an attribute that is used inside is gone."""
+    try:
+        yield
+    except AttributeError as error:
+        raise missing(f"the attribute `{error.name}`", "numba") from error
+
+
+@_numba_internals()
 def _compile(function: Any, arguments: tuple[Any, ...]) -> Any:
     """Compile `function` for these numba argument types, and check its annotated result."""
     declared = _RESULTS.get(function.__annotations__["return"])
@@ -34,6 +47,7 @@ def _compile(function: Any, arguments: tuple[Any, ...]) -> Any:
     return compiled
 
 
+@_numba_internals()
 def _address(function: Any, arguments: tuple[Any, ...]) -> int:
     """The address of the machine code of `function` for these argument types."""
     compiled = _compile(function, arguments)
@@ -73,6 +87,7 @@ def called_by_address(source: Callable[..., Any], dispatcher: Any) -> Any:
         declared = _RESULTS.get(function.__annotations__["return"])
         return (declared or _compile(function, arguments).signature.return_type)(*arguments)
 
+    @_numba_internals()
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _remember(context, builder, partial(_address, function, signature.args))
         convention, kinds = context.call_conv, (signature.return_type, signature.args)

@@ -85,3 +85,23 @@ except TypeError as error:
     print(error)
 """
     assert " ".join(run(script)) == "whole returns int64, but is annotated as float64."
+
+
+@pytest.mark.parametrize(
+    "gone", ["cgutils.add_global_variable", "callconv.CPUCallConv.call_function"]
+)
+def test_a_missing_part_of_numba_is_named(run, gone):
+    script = f"""
+import numba
+from numba.core import callconv, cgutils
+from pymc_nshmm.upstream.changes import UpstreamChangedError
+
+ones(1)
+del {gone}
+try:
+    numba.njit(lambda: ones(1))()
+except UpstreamChangedError as error:
+    print(error)
+"""
+    name = gone.rpartition(".")[2]
+    assert f"`{name}`, which numba" in " ".join(run(script))

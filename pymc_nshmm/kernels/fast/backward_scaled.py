@@ -14,23 +14,9 @@ from pymc_nshmm.kernels.fast.counts import Counts
 from pymc_nshmm.kernels.fast.durations import PMF, RESIDUAL, SURVIVAL
 from pymc_nshmm.kernels.fast.matvec import load_floats, matvec, pack_weights, store_row
 from pymc_nshmm.kernels.fast.messages import Messages
+from pymc_nshmm.kernels.fast.padding import aligned_zeros, round_up_to_simd
 from pymc_nshmm.kernels.fast.parameters import group_at
 from pymc_nshmm.kernels.fast.pruning import NEGLIGIBLE
-from pymc_nshmm.kernels.fast.simd import (
-    SIMD_WIDTH,
-    Vector,
-    aligned_zeros,
-    greater_mask,
-    load,
-    load_partial,
-    load_splat,
-    maximum,
-    round_up_to_simd,
-    splat,
-    store,
-    store_partial,
-    where_greater,
-)
 from pymc_nshmm.kernels.fast.tables import Tables
 from pymc_nshmm.kernels.fast.wide import TINY, from_float, times, to_float
 from pymc_nshmm.kernels.fast.window import (
@@ -47,6 +33,19 @@ from pymc_nshmm.kernels.fast.window import (
     worth_an_epoch,
 )
 from pymc_nshmm.kernels.jit import inlined, maker, stage
+from pymc_nshmm.upstream.simd import (
+    SIMD_WIDTH,
+    Vector,
+    greater_mask,
+    load,
+    load_partial,
+    load_splat,
+    maximum,
+    splat,
+    store,
+    store_partial,
+    where_greater,
+)
 
 # Occupancy is what has ended less what has started, so less than this is rounding.
 ROUNDING = 1e-14

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_nshmm.kernels.fast.padding import aligned_zeros, round_up_to_simd
 from pymc_nshmm.kernels.fast.polynomials import (
     PLACES,
     STRETCH,
@@ -14,19 +15,17 @@ from pymc_nshmm.kernels.fast.polynomials import (
     horner,
     interpolate,
 )
-from pymc_nshmm.kernels.fast.simd import (
+from pymc_nshmm.kernels.jit import inlined, loop, maker
+from pymc_nshmm.upstream.simd import (
     SIMD_WIDTH,
     Vector,
-    aligned_zeros,
     greater_mask,
     load,
     load_splat,
     maximum,
-    round_up_to_simd,
     splat,
     store,
 )
-from pymc_nshmm.kernels.jit import inlined, loop, maker
 
 TIME_BLOCK = 2 * SIMD_WIDTH  # steps that `correlate` sums for at once
 EPOCH = STRETCH // 2  # steps that `sum_epoch` sums for; so many rows then read one stretch

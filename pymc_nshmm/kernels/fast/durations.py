@@ -18,7 +18,6 @@ from pymc_nshmm.kernels.fast.polynomials import (
     evaluate,
     interpolate,
 )
-from pymc_nshmm.kernels.fast.simd import SIMD_WIDTH, load, store
 from pymc_nshmm.kernels.fast.tail_sums import log_survival_sum
 from pymc_nshmm.kernels.fast.tails import (
     GAMMA,
@@ -42,6 +41,7 @@ from pymc_nshmm.kernels.fast.wide import (
     vector_from_logs,
 )
 from pymc_nshmm.kernels.jit import inlined, loop, stage
+from pymc_nshmm.upstream.simd import SIMD_WIDTH, load, store
 
 PMF = 0  # P(stay = d)
 SURVIVAL = 1  # P(stay >= d)

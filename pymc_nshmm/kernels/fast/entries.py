@@ -4,11 +4,12 @@ import numpy as np
 
 from pymc_nshmm.kernels.fast.matvec import load_floats, matvec, store_row
 from pymc_nshmm.kernels.fast.messages import Messages, StayList, ending_mass, list_stays
+from pymc_nshmm.kernels.fast.padding import prefix_mask
 from pymc_nshmm.kernels.fast.parameters import group_at
-from pymc_nshmm.kernels.fast.simd import SIMD_WIDTH, Vector, greater_mask, prefix_mask
 from pymc_nshmm.kernels.fast.tables import Tables, exit_weight
 from pymc_nshmm.kernels.fast.wide import TRUSTED, plus, times
 from pymc_nshmm.kernels.jit import inlined, loop, stage
+from pymc_nshmm.upstream.simd import SIMD_WIDTH, Vector, greater_mask
 
 
 @loop

@@ -18,22 +18,20 @@ from pymc_nshmm.kernels.fast.messages import (
     StayList,
     in_reach,
 )
+from pymc_nshmm.kernels.fast.padding import aligned_zeros, prefix_mask, round_up_to_simd
 from pymc_nshmm.kernels.fast.parameters import Parameters
-from pymc_nshmm.kernels.fast.simd import (
-    SIMD_WIDTH,
-    aligned_zeros,
-    greater_mask,
-    load_partial,
-    maximum,
-    prefix_mask,
-    reduce_max,
-    round_up_to_simd,
-    splat,
-    store_partial,
-)
 from pymc_nshmm.kernels.fast.tables import Tables, build_tables
 from pymc_nshmm.kernels.fast.wide import vector_from_logs
 from pymc_nshmm.kernels.jit import inlined, kernel, loop, stage
+from pymc_nshmm.upstream.simd import (
+    SIMD_WIDTH,
+    greater_mask,
+    load_partial,
+    maximum,
+    reduce_max,
+    splat,
+    store_partial,
+)
 
 CHUNK = 256  # steps that stay in the cache between two loops
 # Nats a step. A likelihood this far below that of each step's best state may have lost digits.

@@ -5,10 +5,10 @@ import numpy as np
 from pymc_nshmm.kernels.fast.entries import enter
 from pymc_nshmm.kernels.fast.matvec import load_floats
 from pymc_nshmm.kernels.fast.messages import DONE, Messages, ending_mass, rescale
-from pymc_nshmm.kernels.fast.simd import SIMD_WIDTH, greater_mask, store
 from pymc_nshmm.kernels.fast.tables import Tables
 from pymc_nshmm.kernels.fast.wide import plus
 from pymc_nshmm.kernels.jit import inlined, stage
+from pymc_nshmm.upstream.simd import SIMD_WIDTH, greater_mask, store
 
 RESCALE_BELOW = 1e-40  # masses all below this call for a change of scale
 

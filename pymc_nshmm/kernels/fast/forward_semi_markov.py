@@ -29,17 +29,9 @@ from pymc_nshmm.kernels.fast.messages import (
     rescale,
     sum_listed,
 )
+from pymc_nshmm.kernels.fast.padding import aligned_zeros, prefix_mask, round_up_to_simd
 from pymc_nshmm.kernels.fast.parameters import group_at
 from pymc_nshmm.kernels.fast.pruning import LIVE_STAYS, prune_floats, prune_wide, trust_threshold
-from pymc_nshmm.kernels.fast.simd import (
-    SIMD_WIDTH,
-    aligned_zeros,
-    greater_mask,
-    load,
-    prefix_mask,
-    round_up_to_simd,
-    store,
-)
 from pymc_nshmm.kernels.fast.tables import Tables, one_table
 from pymc_nshmm.kernels.fast.wide import TINY, plus, times
 from pymc_nshmm.kernels.fast.window import (
@@ -56,6 +48,7 @@ from pymc_nshmm.kernels.fast.window import (
     worth_an_epoch,
 )
 from pymc_nshmm.kernels.jit import inlined, loop, maker, stage
+from pymc_nshmm.upstream.simd import SIMD_WIDTH, greater_mask, load, store
 
 
 class ForwardWorkspace(NamedTuple):

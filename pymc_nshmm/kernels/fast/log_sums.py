@@ -10,7 +10,10 @@ import numpy as np
 
 from pymc_nshmm.kernels.fast.messages import Messages
 from pymc_nshmm.kernels.fast.parameters import group_at, longest_sequence
-from pymc_nshmm.kernels.fast.simd import (
+from pymc_nshmm.kernels.fast.tables import Tables
+from pymc_nshmm.kernels.fast.wide import from_log, to_log, vector_from_logs
+from pymc_nshmm.kernels.jit import maker, stage
+from pymc_nshmm.upstream.simd import (
     SIMD_WIDTH,
     greater_mask,
     load,
@@ -20,9 +23,6 @@ from pymc_nshmm.kernels.fast.simd import (
     splat,
     store,
 )
-from pymc_nshmm.kernels.fast.tables import Tables
-from pymc_nshmm.kernels.fast.wide import from_log, to_log, vector_from_logs
-from pymc_nshmm.kernels.jit import maker, stage
 
 LOG_CUTOFF = 60.0  # nats; a million terms this far below the largest do not change a sum
 

@@ -7,20 +7,21 @@ whose setting up would cost as much as its work.
 
 import numpy as np
 
-from pymc_nshmm.kernels.fast.simd import (
+from pymc_nshmm.kernels.fast.padding import aligned_zeros, round_up_to_simd
+from pymc_nshmm.kernels.jit import inlined, maker
+from pymc_nshmm.upstream.simd import (
     SIMD_WIDTH,
     Vector,
-    aligned_zeros,
     load,
     load_partial,
     load_splat,
     maximum,
-    round_up_to_simd,
     store_partial,
 )
-from pymc_nshmm.kernels.jit import inlined, maker
 
 ROWS = 4  # of the matrix that are taken together, so that their products overlap
+
+type Rows = tuple[Vector, Vector, Vector, Vector]
 
 
 @inlined
@@ -64,26 +65,38 @@ def pack_weights(weights: np.ndarray, transposed: bool, fill: float) -> np.ndarr
 
 
 @inlined
-def row_operands(
-    masses: np.ndarray, at: int, packed_weights: np.ndarray, g: int, state_block: int, row: int
-) -> tuple[Vector, Vector]:
-    """``masses[at + row]`` in every lane, and that state's weights into a state block."""
-    position = (
-        (g * packed_weights.shape[1] + state_block) * packed_weights.shape[2] + row
-    ) * SIMD_WIDTH
-    return load_splat(masses, at + row), load(packed_weights, position)
+def _load_rows(
+    values: np.ndarray, at: int, packed_weights: np.ndarray, g: int, state_block: int, row: int
+) -> tuple[Rows, Rows]:
+    """For ROWS states from `row` on: each one's value in every lane, and its weights into a block.
+
+    The values of the N states start at position `at` of `values`.
+    """
+    n_state_blocks, n_rows = packed_weights.shape[1], packed_weights.shape[2]
+    weights_at = ((g * n_state_blocks + state_block) * n_rows + row) * SIMD_WIDTH
+    return (
+        load_splat(values, at + row),
+        load_splat(values, at + row + 1),
+        load_splat(values, at + row + 2),
+        load_splat(values, at + row + 3),
+    ), (
+        load(packed_weights, weights_at),
+        load(packed_weights, weights_at + SIMD_WIDTH),
+        load(packed_weights, weights_at + 2 * SIMD_WIDTH),
+        load(packed_weights, weights_at + 3 * SIMD_WIDTH),
+    )
 
 
 @inlined
-def _matvec_rows(
-    masses: np.ndarray, at: int, packed_weights: np.ndarray, g: int, state_block: int, row: int
-) -> Vector:
-    """The terms of `matvec` for ROWS states, from `row` on."""
-    a, from_a = row_operands(masses, at, packed_weights, g, state_block, row)
-    b, from_b = row_operands(masses, at, packed_weights, g, state_block, row + 1)
-    c, from_c = row_operands(masses, at, packed_weights, g, state_block, row + 2)
-    d, from_d = row_operands(masses, at, packed_weights, g, state_block, row + 3)
-    return (a * from_a + b * from_b) + (c * from_c + d * from_d)
+def _sum_of_products(rows: tuple[Rows, Rows]) -> Vector:
+    x, w = rows
+    return (x[0] * w[0] + x[1] * w[1]) + (x[2] * w[2] + x[3] * w[3])
+
+
+@inlined
+def _max_of_sums(rows: tuple[Rows, Rows]) -> Vector:
+    x, w = rows
+    return maximum(maximum(x[0] + w[0], x[1] + w[1]), maximum(x[2] + w[2], x[3] + w[3]))
 
 
 @inlined
@@ -91,8 +104,23 @@ def matvec(
     masses: np.ndarray, at: int, packed_weights: np.ndarray, g: int, state_block: int
 ) -> Vector:
     """One state block of the product ``masses[at : at + N] @ weights[g]``."""
-    total, row = _matvec_rows(masses, at, packed_weights, g, state_block, 0), ROWS
+    total = _sum_of_products(_load_rows(masses, at, packed_weights, g, state_block, 0))
+    row = ROWS
     while row < packed_weights.shape[2]:
-        total += _matvec_rows(masses, at, packed_weights, g, state_block, row)
+        total += _sum_of_products(_load_rows(masses, at, packed_weights, g, state_block, row))
         row += ROWS
     return total
+
+
+@inlined
+def max_plus_matvec(
+    scores: np.ndarray, at: int, packed_weights: np.ndarray, g: int, state_block: int
+) -> Vector:
+    """`matvec` for Viterbi: for each j, the largest ``scores[at + i] + log_weights[g, i, j]``."""
+    best = _max_of_sums(_load_rows(scores, at, packed_weights, g, state_block, 0))
+    row = ROWS
+    while row < packed_weights.shape[2]:
+        rows = _load_rows(scores, at, packed_weights, g, state_block, row)
+        best = maximum(best, _max_of_sums(rows))
+        row += ROWS
+    return best

@@ -1,45 +1,46 @@
 """The memory that a pass needs, and its refusal if that is not free.
 
-The check runs from Python and from compiled code alike, where no Python surrounds a kernel.
+The check runs from Python and from compiled code alike: a kernel widens its own tables, and no
+Python surrounds a kernel inside a graph that PyTensor compiled with numba.
 """
 
-import ctypes
-from collections.abc import Callable
-
 import numpy as np
-from llvmlite.binding import add_symbol
-from numba import types
-from numba.extending import overload, register_jitable
+from numba import objmode
+from numba.extending import register_jitable
 
 from pymc_nshmm.kernels.fast.durations import table_width
 from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters
 from pymc_nshmm.kernels.fast.tables import padded_width, whole_width
 from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
-from pymc_nshmm.kernels.jit import kernel
+from pymc_nshmm.kernels.jit import calls_python, kernel
 from pymc_nshmm.memory import SMALL, available_memory, refusal
 
-# Code that calls a named symbol can be cached on disk, unlike code that holds its address.
-_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int64)(available_memory)
-add_symbol("pymc_nshmm_available_memory", ctypes.cast(_CALLBACK, ctypes.c_void_p).value)
-_symbol = types.ExternalFunction("pymc_nshmm_available_memory", types.float64(types.int64))
 
-
-@overload(available_memory, strict=False)
-def _available_to_kernels(processes: int) -> Callable[[int], float]:
-    return lambda processes: _symbol(processes)
-
-
-class ChainTooLargeError(MemoryError):
-    """Takes numbers alone, because formatting text would add seconds to numba's compile."""
-
-    def __str__(self) -> str:
-        steps, states, groups, width, tables, needed, available = self.args
+def _require_memory(
+    steps: int,
+    states: int,
+    n_tables: int,
+    width: int,
+    table_bytes: float,
+    needed: float,
+    processes: int,
+) -> None:
+    """Raise MemoryError unless each of `processes` can take `needed` bytes, tables included."""
+    available = available_memory(processes)
+    if needed > available:
         job = f"A chain of {steps:,} steps and {states} states"
         remedy = "Resample the series or take it in parts; in pm.sample, lower `cores`."
-        if tables > needed / 2:
-            job += f", with {groups * states:,} tables of {width:,} stay lengths each,"
+        if table_bytes > needed / 2:
+            job += f", with {n_tables:,} tables of {width:,} stay lengths each,"
             remedy = "Set a lower `max_duration`, or give `durations` fewer groups."
-        return refusal(job, needed, available, remedy)
+        raise MemoryError(refusal(job, needed, available, remedy))
+
+
+@calls_python
+def _require_memory_in_python(sizes: tuple) -> None:
+    """`_require_memory(*sizes)`, for compiled code."""
+    with objmode():
+        _require_memory(*sizes)
 
 
 @register_jitable
@@ -71,9 +72,9 @@ def require_room(
         width = table_width(p, min(wanted, whole_width(p)))
         tables = _table_bytes(p, width, rows)
         needed += tables
-        available = available_memory(processes) if needed > SMALL else np.inf
-        if needed > available:
-            raise ChainTooLargeError(steps, states, groups, width, tables, needed, available)
+        if needed > SMALL:
+            n_tables = groups * states
+            _require_memory_in_python((steps, states, n_tables, width, tables, needed, processes))
 
 
 @kernel

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pymc_nshmm.kernels.fast.simd import Vector, load, load_splat, splat
 from pymc_nshmm.kernels.jit import inlined, loop
+from pymc_nshmm.upstream.simd import Vector, load, load_splat, splat
 
 STRETCH = 256  # columns, placed evenly on (-1, 1)
 TERMS = 12

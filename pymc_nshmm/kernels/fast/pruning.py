@@ -1,8 +1,11 @@
 """Which of a state's stays are still live, and how far their float sums can be trusted.
 
-A stay is dropped once its mass times the envelope is below `negligible` times that of a younger
-stay in the same state. docs/formulas.md derives the bound on the error that follows. `kept` is
-one state's LIVE_STAYS record.
+The rule: a stay is dropped once its mass times `Tables.envelope` at its age is below `negligible`
+times that product for a younger stay of the same state and duration table. The envelope holds all
+that the rule knows of durations and weights. docs/formulas.md derives the bound on the error.
+
+`prune_wide` applies the rule to any chain. `prune_floats` is its shortcut after every time block,
+where floats suffice. `kept` is one state's LIVE_STAYS record.
 """
 
 from typing import Any
@@ -12,7 +15,11 @@ import numpy as np
 from pymc_nshmm.kernels.fast.durations import SURVIVAL
 from pymc_nshmm.kernels.fast.messages import Messages
 from pymc_nshmm.kernels.fast.parameters import group_at
-from pymc_nshmm.kernels.fast.simd import (
+from pymc_nshmm.kernels.fast.tables import ENVELOPE, Tables
+from pymc_nshmm.kernels.fast.wide import TINY, TRUSTED, less, times
+from pymc_nshmm.kernels.fast.window import FIRST_WIDTH, NO_EPOCH, Window, older_at, table_at
+from pymc_nshmm.kernels.jit import inlined, stage
+from pymc_nshmm.upstream.simd import (
     SIMD_WIDTH,
     greater_mask,
     load,
@@ -22,10 +29,6 @@ from pymc_nshmm.kernels.fast.simd import (
     splat,
     store,
 )
-from pymc_nshmm.kernels.fast.tables import ENVELOPE, Tables
-from pymc_nshmm.kernels.fast.wide import TINY, TRUSTED, less, times
-from pymc_nshmm.kernels.fast.window import FIRST_WIDTH, NO_EPOCH, Window, older_at, table_at
-from pymc_nshmm.kernels.jit import inlined, stage
 
 # A stay is dropped once every future of it is below this share of a younger stay's.
 NEGLIGIBLE = 1e-18
@@ -116,7 +119,7 @@ def prune_wide(
             if not less(weighed, best[g]):
                 oldest = begin
                 threshold = times(weighed, negligible)
-                if age >= tables.weights.shape[1] and less(best[g], threshold):
+                if less(best[g], threshold):
                     best[g] = threshold
     if best.size == 1:
         best[0] = 0.0

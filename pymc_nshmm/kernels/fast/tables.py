@@ -14,6 +14,7 @@ from pymc_nshmm.kernels.fast.durations import (
     limiting_ratio,
     table_width,
 )
+from pymc_nshmm.kernels.fast.padding import aligned_zeros
 from pymc_nshmm.kernels.fast.parameters import (
     NO_CAP,
     Parameters,
@@ -21,9 +22,9 @@ from pymc_nshmm.kernels.fast.parameters import (
     group_at,
     longest_sequence,
 )
-from pymc_nshmm.kernels.fast.simd import SIMD_WIDTH, aligned_zeros
 from pymc_nshmm.kernels.fast.wide import TINY, from_float, less, over, plus, times
 from pymc_nshmm.kernels.jit import inlined, kernel, loop
+from pymc_nshmm.upstream.simd import SIMD_WIDTH
 
 ENVELOPE = 2  # the row of `padded` after PMF and SURVIVAL
 
@@ -44,13 +45,16 @@ class Tables(NamedTuple):
 
 
 @loop
-def _fill_envelope(pmf: np.ndarray, limit: float, envelope: np.ndarray) -> None:
+def _fill_envelope(pmf: np.ndarray, limit: float, weight_ages: int, envelope: np.ndarray) -> None:
     """Fill `envelope`, (D,), with the curve Q by which pruning weights a stay of each age.
 
     Q(d + 1) / Q(d) is the largest P(a + 1) / P(a) at any age a >= d, where P is `pmf` and `limit`
     bounds that ratio past the table. So Q is log-concave, and no future favours an old stay over a
-    younger one by more than their ratio of Q. Q is scaled to a maximum of 1. It is left at zero
-    up to the last age at which P is zero.
+    younger one by more than their ratio of Q. Q is scaled to a maximum of 1.
+
+    Q is zero where no such bound holds, so that a stay of that age is neither dropped nor a reason
+    to drop another: up to the last age at which P is zero, and at the ages below `weight_ages`,
+    which leave by weights of their own.
     """
     slope, top = from_float(limit), 1.0
     envelope[pmf.size - 1] = 1.0
@@ -62,7 +66,7 @@ def _fill_envelope(pmf: np.ndarray, limit: float, envelope: np.ndarray) -> None:
         envelope[d - 1] = over(envelope[d], slope)
         top = envelope[d - 1] if less(top, envelope[d - 1]) else top
     for d in range(pmf.size):
-        envelope[d] = over(envelope[d], top)
+        envelope[d] = over(envelope[d], top) if d + 1 >= weight_ages else 0.0
 
 
 @register_jitable
@@ -115,9 +119,8 @@ def build_tables(p: Parameters, wanted: int) -> Tables:
             bounded = memoryless or last < width or width >= p.cap
             reach[g, i] = last if bounded else NO_CAP
             limit = 0.0 if bounded else limiting_ratio(p.families[i, 0], p.durations[g, i])
-            _fill_envelope(table[PMF, :last], limit, envelope[g, i])
-            # Stays that `weights` tells apart cannot stand in for each other.
-            for d in range(weights.shape[1] - 1, last):
+            _fill_envelope(table[PMF, :last], limit, weights.shape[1], envelope[g, i])
+            for d in range(last):
                 padded[g, i, ENVELOPE, TIME_BLOCK + d] = max(envelope[g, i, d], TINY)
 
     initial = np.empty((max(p.initial.shape[0], groups if p.ongoing else 1), states))

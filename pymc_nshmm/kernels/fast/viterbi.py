@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nshmm.kernels.fast.durations import PMF, SURVIVAL
-from pymc_nshmm.kernels.fast.matvec import ROWS, load_row, pack_weights, row_operands, store_row
+from pymc_nshmm.kernels.fast.matvec import load_row, max_plus_matvec, pack_weights, store_row
+from pymc_nshmm.kernels.fast.padding import aligned_zeros
 from pymc_nshmm.kernels.fast.parameters import group_at, longest_sequence
-from pymc_nshmm.kernels.fast.simd import SIMD_WIDTH, Vector, aligned_zeros, maximum, store
 from pymc_nshmm.kernels.fast.tables import Tables, one_table, stay_weight
 from pymc_nshmm.kernels.fast.wide import to_log
 from pymc_nshmm.kernels.jit import inlined, kernel, stage
+from pymc_nshmm.upstream.simd import SIMD_WIDTH, store
 
 
 class ViterbiWorkspace(NamedTuple):
@@ -42,14 +43,18 @@ def _keep_if_best(
 def _advance(
     tables: Tables, s: ViterbiWorkspace, step: int, state: int, reading: float, prune: bool
 ) -> None:
-    """Add a log emission to a state's stays, and drop those that a younger one will always beat."""
-    classes, threshold, kept = tables.weights.shape[1], -np.inf, s.live[state]
+    """Add a log emission to a state's stays, and drop those that a younger one will always beat.
+
+    That is the rule of `pruning`, on log scores and with `negligible` = 1, which for a maximum
+    loses nothing. `prune` says that all the stays follow one duration table, as the rule needs.
+    """
+    threshold, kept = -np.inf, s.live[state]
     for k in range(s.live[state] - 1, -1, -1):
         score, begin = s.scores[state, k] + reading, s.begins[state, k]
         g, age = group_at(tables.stays, tables.group, begin), step + 1 - begin
         if score == -np.inf or age > tables.reach[g, state]:
             continue
-        if prune and age >= classes:
+        if prune:
             weighed = score + s.log_envelope[g, state, age - 1]
             if weighed < threshold:
                 continue
@@ -122,18 +127,6 @@ def _viterbi_semi_markov(
 
 
 @inlined
-def _best_of_rows(
-    scores: np.ndarray, at: int, packed_weights: np.ndarray, g: int, state_block: int, row: int
-) -> Vector:
-    """The largest score plus log weight into a state block, over ROWS states from `row` on."""
-    a, from_a = row_operands(scores, at, packed_weights, g, state_block, row)
-    b, from_b = row_operands(scores, at, packed_weights, g, state_block, row + 1)
-    c, from_c = row_operands(scores, at, packed_weights, g, state_block, row + 2)
-    d, from_d = row_operands(scores, at, packed_weights, g, state_block, row + 3)
-    return maximum(maximum(a + from_a, b + from_b), maximum(c + from_c, d + from_d))
-
-
-@inlined
 def _score_steps(
     tables: Tables,
     log_emissions: np.ndarray,
@@ -152,11 +145,7 @@ def _score_steps(
     for step in range(start + 1, stop):
         g = group_at(packed_weights, tables.group, step)
         for state_block in range(n_state_blocks):
-            entry, row = _best_of_rows(latest, before, packed_weights, g, state_block, 0), ROWS
-            while row < packed_weights.shape[2]:
-                best = _best_of_rows(latest, before, packed_weights, g, state_block, row)
-                entry = maximum(entry, best)
-                row += ROWS
+            entry = max_plus_matvec(latest, before, packed_weights, g, state_block)
             store_row(entries, step - start, state_block, entry)
             readings = load_row(log_emissions, step, state_block, 0.0)
             store(latest, now + state_block * SIMD_WIDTH, entry + readings)

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from pymc_nshmm.kernels.fast.simd import ROUNDER, Vector, maximum, power_of_two, where_greater
 from pymc_nshmm.kernels.jit import inlined, loop
+from pymc_nshmm.upstream.simd import ROUNDER, Vector, maximum, power_of_two, where_greater
 
 TINY = 1e-150
 HUGE = 1e150

@@ -22,21 +22,20 @@ from pymc_nshmm.kernels.fast.convolution import (
     sum_epoch,
 )
 from pymc_nshmm.kernels.fast.durations import PMF, SURVIVAL
-from pymc_nshmm.kernels.fast.simd import (
+from pymc_nshmm.kernels.fast.padding import aligned_zeros, round_up_to_simd
+from pymc_nshmm.kernels.fast.tables import Tables
+from pymc_nshmm.kernels.fast.wide import TINY
+from pymc_nshmm.kernels.jit import inlined, loop, maker, stage
+from pymc_nshmm.upstream.simd import (
     SIMD_WIDTH,
     Vector,
-    aligned_zeros,
     load,
     maximum,
     reduce_max,
     reduce_sum,
-    round_up_to_simd,
     splat,
     store,
 )
-from pymc_nshmm.kernels.fast.tables import Tables
-from pymc_nshmm.kernels.fast.wide import TINY
-from pymc_nshmm.kernels.jit import inlined, loop, maker, stage
 
 FIRST_WIDTH = 128  # columns of the duration tables that a pass tries first
 

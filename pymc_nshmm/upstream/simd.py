@@ -9,13 +9,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-
-from pymc_nshmm.kernels.jit import inlined, maker
 
 SIMD_WIDTH = 8
 ROUNDER = 2.0**52 + 2.0**51 + 1023  # adding it rounds to an integer, and adds the exponent's bias
@@ -252,23 +249,3 @@ def store_partial(_: Any, array: Any, at: Any, count: Any, vector: Any) -> Any:
         )
 
     return types.void(array, types.intp, types.intp, vector), generate
-
-
-@inlined
-def prefix_mask(count: int) -> int:
-    """What `greater_mask` gives where it holds in the first `count` lanes alone."""
-    return (1 << min(count, SIMD_WIDTH)) - 1
-
-
-@inlined
-def round_up_to_simd(count: int) -> int:
-    """The least multiple of SIMD_WIDTH from `count` up."""
-    return (count + SIMD_WIDTH - 1) & -SIMD_WIDTH
-
-
-@maker
-def aligned_zeros(size: int) -> np.ndarray:
-    """`size` zeros that start on a cache line. A vector that straddles two costs twice as much."""
-    room = np.zeros(size + SIMD_WIDTH)
-    skip = -np.int64(room.ctypes.data) // 8 % SIMD_WIDTH
-    return room[skip : skip + size]
