@@ -3,6 +3,7 @@
 =================  ==========================================================================
 `numeric_chain`    `NumericChain`: likelihood, filter, smoother, Viterbi and draws of a path
 `paths`            The same draws in place, for the sampler; `Counts` are a path's statistics
+`feeds`            The forward pass resumed from a `FilterState`, under many draws
 `futures`          States and waits simulated from a `FilterState`
 `durations`        The distribution of a stay's length
 `densities`        Log densities and gradients for PyTensor's Ops
@@ -13,6 +14,7 @@
 
 from pymc_nshmm.inference.durations import duration_masses, leaving_chances, mean_durations
 from pymc_nshmm.inference.errors import ImpossibleDataError, check_parameters, is_valid
+from pymc_nshmm.inference.feeds import ChainDraws
 from pymc_nshmm.inference.futures import NO_TARGETS, simulate_forward, simulate_waits
 from pymc_nshmm.inference.numeric_chain import (
     NOTHING_KNOWN,
@@ -29,7 +31,6 @@ from pymc_nshmm.inference.paths import (
     require_room_to_sample,
 )
 from pymc_nshmm.kernels.fast.counts import Counts, new_counts, recount, score_counts
-from pymc_nshmm.kernels.fast.onward import MOST_STAYS
 from pymc_nshmm.kernels.fast.parameters import (
     NO_CAP,
     Parameters,
@@ -37,6 +38,7 @@ from pymc_nshmm.kernels.fast.parameters import (
     longest_sequence,
     restrict,
 )
+from pymc_nshmm.kernels.fast.simulate_forward import MOST_STAYS
 from pymc_nshmm.kernels.fast.tails import (
     GAMMA,
     LOG_NORMAL,
@@ -63,6 +65,7 @@ __all__ = [
     "SOURCE_KEY",
     "TABLE",
     "WEIBULL",
+    "ChainDraws",
     "ChainStructure",
     "Counts",
     "FilterState",

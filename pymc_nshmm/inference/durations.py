@@ -19,7 +19,7 @@ def duration_masses(p: Parameters, longest: int) -> np.ndarray:
     """(G, N, longest) probabilities of each stay length from 1; zeros for an absorbing state."""
     wide = tables_to(p, longest).stays[:, :, PMF, :longest]
     masses = np.exp(wide, out=wide.copy(), where=wide < 0)  # a tiny wide number is its own log
-    masses[:, _absorbing(p)] = 0.0
+    masses[:, absorbing_states(p)] = 0.0
     return np.pad(masses, [(0, 0), (0, 0), (0, longest - masses.shape[2])])
 
 
@@ -27,7 +27,7 @@ def mean_durations(p: Parameters) -> np.ndarray:
     """(G, N) mean stay lengths; inf for an absorbing state, or past 1e150."""
     # Tables hold the mean only for an ongoing first stay. A huge wide number is negative.
     wide = tables_to(p._replace(ongoing=True), 1).stays[:, :, RESIDUAL, 0]
-    return np.where((wide < 0) | _absorbing(p), np.inf, wide)
+    return np.where((wide < 0) | absorbing_states(p), np.inf, wide)
 
 
 def leaving_chances(transitions: np.ndarray) -> np.ndarray:
@@ -35,6 +35,6 @@ def leaving_chances(transitions: np.ndarray) -> np.ndarray:
     return np.minimum((transitions[:, 0] * (1 - np.eye(transitions.shape[-1]))).sum(axis=2), 1)
 
 
-def _absorbing(p: Parameters) -> np.ndarray:
+def absorbing_states(p: Parameters) -> np.ndarray:
     """(N,) whether each state's stay never ends."""
     return ~p.weights[0, 0].any(axis=1)

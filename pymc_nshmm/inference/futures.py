@@ -6,8 +6,8 @@ import numpy as np
 
 from pymc_nshmm.inference.durations import leaving_chances, tables_to
 from pymc_nshmm.inference.numeric_chain import FilterState, path_seed
-from pymc_nshmm.kernels.fast.onward import run_onward
 from pymc_nshmm.kernels.fast.parameters import Parameters
+from pymc_nshmm.kernels.fast.simulate_forward import simulate_futures
 from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 
 NO_TARGETS = np.empty(0, np.bool_)
@@ -73,6 +73,8 @@ def _simulate(
     width = int(now.ages[masses > 0].max()) + (paths.shape[2] or FIRST_WIDTH)
     times, seed = np.empty(paths.shape[:2]), path_seed(rng)
     # The same seed replays the same futures, so widening favours none.
-    while not run_onward(p, tables_to(p, width), now, masses, groups, targets, seed, paths, times):
+    while not simulate_futures(
+        p, tables_to(p, width), now, masses, groups, targets, seed, paths, times
+    ):
         width *= 4
     return times

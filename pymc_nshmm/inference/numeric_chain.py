@@ -10,12 +10,11 @@ from pymc_nshmm.inference.errors import ImpossibleDataError, check_parameters, r
 from pymc_nshmm.inference.paths import draw_path
 from pymc_nshmm.inference.threads import over_sequences
 from pymc_nshmm.kernels.fast.densities import path_density, prior_path
+from pymc_nshmm.kernels.fast.filter_state import HORIZON, FilterState, read_filter_state
 from pymc_nshmm.kernels.fast.forward import forward
 from pymc_nshmm.kernels.fast.memory import message_arrays, require_room, require_room_to_simulate
 from pymc_nshmm.kernels.fast.messages import Messages, new_messages
 from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters, lay_out, restrict
-from pymc_nshmm.kernels.fast.present import Present as FilterState
-from pymc_nshmm.kernels.fast.present import list_present
 from pymc_nshmm.kernels.fast.pruning import NEGLIGIBLE
 from pymc_nshmm.kernels.fast.scores import (
     negligible_without,
@@ -136,7 +135,7 @@ class NumericChain(NamedTuple):
 
     def filter_state(self, log_emissions: ArrayLike) -> FilterState:
         """The posterior of the stay that is running at each sequence's last step."""
-        return list_present(*self._forward(self._table(log_emissions)))
+        return read_filter_state(*self._forward(self._table(log_emissions), horizon=HORIZON))
 
     def smooth(self, log_emissions: ArrayLike) -> np.ndarray:
         """(T, N) probabilities of each step's state, given all readings."""
@@ -199,12 +198,16 @@ class NumericChain(NamedTuple):
         return table
 
     def _forward(
-        self, table: np.ndarray, predict: bool = False, negligible: float = NEGLIGIBLE
+        self,
+        table: np.ndarray,
+        predict: bool = False,
+        negligible: float = NEGLIGIBLE,
+        horizon: int = 0,
     ) -> tuple[Tables, Messages]:
         """The messages of all sequences, and the widest tables that any of them needed."""
         p = self.parameters
         require_room(p, FIRST_WIDTH, message_arrays(p) + (1 if predict and not p.markov else 0))
-        m = new_messages(p, predict)
+        m = new_messages(p, predict, horizon)
         results = over_sequences(
             lambda first, last: forward(p, table, m, first, last, FIRST_WIDTH, negligible), p
         )

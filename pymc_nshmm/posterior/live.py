@@ -10,11 +10,11 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.builder import LiveEmissions
+from pymc_nshmm.inference import ChainDraws
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.future import Future
 from pymc_nshmm.posterior.inputs import Inputs
 from pymc_nshmm.posterior.new_steps import NewSteps, is_dated, read_stamps
-from pymc_nshmm.posterior.running_stays import RunningStays
 from pymc_nshmm.posterior.written_feed import WrittenEmissions
 
 
@@ -67,12 +67,13 @@ class LiveFilter:
         else:
             after, options = self._sequence if resume else None, {"mode": "FAST_COMPILE"}
             self._emissions = LiveEmissions(fit.model, fit.posterior, after, options)
-        self._stays = RunningStays(map(fit.spec.chain, fit.values("Starting")), fit.n_steps)
+        self._chains = ChainDraws(map(fit.spec.chain, fit.values("Starting")))
+        self._now = self._chains.new_sequence()
         if resume:
-            nows = [
+            ends = [
                 draw.chain.filter_state(draw.log_emissions) for draw in fit.draws("Catching up")
             ]
-            self._stays.resume(nows, self._sequence)
+            self._now = self._chains.after_sequence(ends, self._sequence)
 
     def update(self, reading: Any, *, future: Any = None, group: Any = None) -> pd.Series:
         """Take the next step's reading, and return the probability of each state there.
@@ -104,10 +105,10 @@ class LiveFilter:
             log_emissions = emissions.push(reading, ahead.data)
         else:
             log_emissions = emissions.push(self._whole_row(reading, ahead))
-        probabilities = self._stays.advance(log_emissions, number).mean(axis=0)
+        self._now = self._chains.advance(self._now, log_emissions, number)
         self._emissions = emissions
         self._stamp, self._since = (self._stamp, self._since + 1) if stamp is None else (stamp, 0)
-        return pd.Series(probabilities, fit.states, name="probability")
+        return pd.Series(self._chains.probabilities(self._now), fit.states, name="probability")
 
     def _group_number(self, ahead: Future) -> int:
         if ahead.renews_chain:
@@ -116,7 +117,7 @@ class LiveFilter:
                 "Use pm.set_data and state_probabilities(kind='filtered'), or put the covariate "
                 "in bins and make those the chain's groups."
             )
-        if self._stays.n_groups == 1:
+        if self._chains.n_groups == 1:
             return 0
         if ahead.given_groups is None and self._anonymous:
             raise ValueError("The chain has groups. Pass group=, or give LiveFilter a `sequence`.")

@@ -40,7 +40,7 @@ def test_memory_does_not_grow_and_bad_readings_change_nothing():
     assert live.update(None).equals(twin.update(np.nan))
     for reading in y:
         live.update(reading)
-    assert live._stays.masses.shape[2] < 60
+    assert live._now.ages.max() < 60
 
 
 def test_built_model_with_lags_labels_and_gaps():

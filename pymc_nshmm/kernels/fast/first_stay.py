@@ -36,7 +36,8 @@ def _is_negligible(
     if blocks % interval:
         return False
     table, run = tables.stays[g, state], 1.0
-    first = times(times(m.first[step, state], m.emissions[step, state]), float(stop - start) ** 2)
+    length = float(max(stop - start, m.horizon))
+    first = times(times(m.first[step, state], m.emissions[step, state]), length**2)
     for begin in range(step, m.oldest[step, state] - 1, -1):
         run, d = times(run, m.emissions[begin, state]), step - begin
         # Only a stay with the same table, that `weights` does not tell apart, can stand in.

@@ -25,6 +25,8 @@ class Messages(NamedTuple):
     first: np.ndarray  # the ongoing first stay, without its duration; else empty
     predicted: np.ndarray  # the state is occupied, before this step's reading; if asked for
     log_likelihoods: np.ndarray  # (S,)
+    resumed: np.ndarray  # (S,) integers: each sequence's leading rows that hold a `FilterState`
+    horizon: int  # if the sequences may go on past their last step, their greatest length; else 0
 
 
 class StayList(NamedTuple):
@@ -35,7 +37,7 @@ class StayList(NamedTuple):
 
 
 @register_jitable  # from Python, numpy allocates, and asks for huge pages
-def new_messages(p: Parameters, predict: bool) -> Messages:
+def new_messages(p: Parameters | Tables, predict: bool, horizon: int = 0) -> Messages:
     """Unfilled messages. Those that this chain, or `predict`, does not need have no rows."""
     steps, states = p.bounds[-1], p.initial.shape[1]
     # One allocation is reused from call to call, where several go back to the system.
@@ -52,7 +54,10 @@ def new_messages(p: Parameters, predict: bool) -> Messages:
         predicted = wide[1]  # every stay is new, so this is `entry`
     else:
         predicted = np.empty((steps, states))
-    return Messages(wide[0], wide[1], end, oldest, first, predicted, np.empty(p.bounds.size - 1))
+    log_likelihoods, resumed = np.empty(p.bounds.size - 1), np.zeros(p.bounds.size - 1, np.int64)
+    return Messages(
+        wide[0], wide[1], end, oldest, first, predicted, log_likelihoods, resumed, horizon
+    )
 
 
 @maker

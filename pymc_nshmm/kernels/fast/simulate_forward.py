@@ -1,4 +1,4 @@
-"""Simulate a chain onward from the present, one stay at a time and with no limit on a stay."""
+"""Simulate a chain forward from a `FilterState`, one stay at a time and with no limit on a stay."""
 
 import math
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from pymc_nshmm.kernels.fast.draws import choose, uniform
 from pymc_nshmm.kernels.fast.durations import RESIDUAL, SURVIVAL
+from pymc_nshmm.kernels.fast.filter_state import FilterState
 from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters
-from pymc_nshmm.kernels.fast.present import Present
 from pymc_nshmm.kernels.fast.simulate import last_above
 from pymc_nshmm.kernels.fast.tables import Tables
 from pymc_nshmm.kernels.fast.tails import NEGATIVE_BINOMIAL, log_overshoot, log_tails
@@ -78,7 +78,7 @@ def _mark_can_reach(
 def _simulate_one(
     p: Parameters,
     tables: Tables,
-    now: Present,
+    now: FilterState,
     k: int,
     groups: np.ndarray,
     targets: np.ndarray,
@@ -136,10 +136,10 @@ def _simulate_one(
 
 
 @kernel
-def run_onward(
+def simulate_futures(
     p: Parameters,
     tables: Tables,
-    now: Present,
+    now: FilterState,
     masses: np.ndarray,
     groups: np.ndarray,
     targets: np.ndarray,
@@ -151,7 +151,7 @@ def run_onward(
 
     Parameters
     ----------
-    now, masses : Present, (K,) array
+    now, masses : FilterState, (K,) array
         The stays that may be running, and their posterior as floats, up to a constant.
     groups : (S, L) array
         The group of each future step. They repeat after L steps.
