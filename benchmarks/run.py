@@ -1,4 +1,4 @@
-"""Time pymc-nshmm beside its peers, and rewrite the table in docs/performance.md."""
+"""Time pymc-nshmm beside its peers, and rewrite the tables of figures in the manual."""
 
 import argparse
 import os

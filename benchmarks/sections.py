@@ -1,17 +1,16 @@
 """What is compared with what, and the targets. Each section yields rows of the table."""
 
+import os
 import tempfile
 from functools import cache
 from time import perf_counter
 
 from benchmarks.agreement import same_numbers, same_pass, same_posterior, slowest_effective_draws
 from benchmarks.launch import call
-from benchmarks.peers import ROOT
 from benchmarks.table import duration, figure, memory, versus
 
 PLAIN = ["W1", "W2", "W3", "W4, N=4", "W4, N=32", "W5", "U3", "U4"]
 EXPLICIT = ["W1", "W2", "W3", "W5", "U1"]
-PHAGE = ROOT.parent / "shared" / "data" / "lambda_phage.csv"
 
 
 def sweep(quick):
@@ -125,7 +124,7 @@ def default(quick):
 
 
 def phage(quick):
-    file = str(PHAGE) if PHAGE.exists() else None
+    file = os.environ.get("LAMBDA_PHAGE_CSV")
     ours, markov = call("ours", "genome", file, ["weibull", "geometric"], 10 if quick else 50)
     name = "Lambda phage" if file else "Simulated stand-in for lambda phage"
     work = f"{name}, Weibull stays with no cap"

@@ -10,9 +10,10 @@ import psutil
 
 from benchmarks.peers import ROOT, VERSIONS
 
-PAGE = ROOT / "docs" / "performance.md"
+# These sections time what a user waits for, and are written to the page on performance.
+WHOLE_CALLS = ("startup", "student", "million", "default", "cores", "many")
 START, END = "<!-- figures: start -->", "<!-- figures: end -->"
-HEADER = "| Section | Work | Ours | Beside | Ratio | Target | Result |\n" + "|---" * 7 + "|"
+HEADER = "| Section | Work | Ours | Beside | Ratio |\n" + "|---" * 5 + "|"
 
 
 def number(value):
@@ -66,8 +67,13 @@ def setting():
     )
 
 
-def write(section, rows, order, page=PAGE):
-    """Replace one section's rows. The others stay, unless their hardware or versions differ."""
+def write(section, rows, order):
+    """Replace one section's rows. The others stay, unless their hardware or versions differ.
+
+    Targets and verdicts are printed, and not written.
+    """
+    page = ROOT / "docs" / ("performance.md" if section in WHOLE_CALLS else "benchmarks.md")
+    rows = [row[:4] for row in rows]
     before, rest = page.read_text(encoding="utf-8").split(START)
     old, after = rest.split(END)
     kept = old.splitlines() if setting() in old else []
