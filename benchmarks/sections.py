@@ -13,6 +13,16 @@ PLAIN = ["W1", "W2", "W3", "W4, N=4", "W4, N=32", "W5", "U3", "U4"]
 EXPLICIT = ["W1", "W2", "W3", "W5", "U1"]
 
 
+def jobs(quick):
+    for steps, states, channels in [(1_000, 3, 1), (5_000, 4, 3)][: 1 if quick else 2]:
+        run = call("ours", "whole_job", steps, states, channels)
+        size = f"{steps:,} steps, {states} states, {channels} channel{'s' if channels > 1 else ''}"
+        fit = run["build"] + run["sample"] + run["decode"]
+        yield figure(f"{size}: `build_model`, four chains, `most_likely_path`", duration(fit))
+        yield figure(f"{size}: a forecast of 100 steps", duration(run["forecast"]))
+        yield figure(f"{size}: one `LiveFilter.update`", duration(run["update"]))
+
+
 def sweep(quick):
     for name, draws in {"W1": 2000, "W2": 100, "W3": 100, "W5": 50, "U1": 1000, "U2": 200}.items():
         ours = call("ours", "sweeps", name, draws // 5 if quick else draws)
@@ -95,32 +105,34 @@ def startup(quick):
     ours = _cold_then_warm("ours", "paper_posterior")
     normal = _cold_then_warm("any_pymc", "one_normal")
     for caches, limit, seconds, other in zip(("cold", "warm"), (3, 2), ours, normal, strict=True):
-        work = f"W1: new process to posterior, {caches} caches"
+        work = f"500 steps, 3 states (W1): new process to posterior, {caches} caches"
         yield versus(work, seconds, "one Normal", other, within=limit)
 
 
 def student(quick):
     draws = 200 if quick else 1000
     heavy, normal = (call("ours", "posterior", "U1", draws, flag) for flag in (True, False))
-    yield from _effective("U1, Student-t", heavy, "our Gaussian", normal, within=10)
+    yield from _effective(
+        "1,700 steps, 5 states (U1), Student-t readings", heavy, "our Gaussian", normal, within=10
+    )
 
 
 def million(quick):
     steps = 100_000 if quick else 1_000_000
     long, short = (call("ours", "long_series", size, 10) for size in (steps, steps // 10))
-    name, size = f"W3 at T={steps:,}, path not stored", long["bytes"]
+    name, size = f"{steps:,} steps, 10 states (W3), path not stored", long["bytes"]
     yield figure(f"{name}: peak above the import", memory(size), "under 1 GB", size < 1e9)
-    linear = f"10 sweeps at T={steps // 10:,}", 10 * short["sweep"]
+    linear = f"10 sweeps of {steps // 10:,} steps", 10 * short["sweep"]
     yield versus(f"{name}: a sweep", long["sweep"], *linear, within=1.25)
     yield figure(f"{name}: fixed cost of a call", duration(long["fixed"]))
 
 
 def default(quick):
     steps = 2_000 if quick else 20_000
-    for stored, how in ((True, "default call"), (False, "with `var_names`")):
+    for stored, how in ((True, "path stored"), (False, "path not stored")):
         run = call("ours", "default_call", steps, stored)
         cost = f"{duration(run['whole'])}, {memory(run['bytes'])}"
-        yield figure(f"W2 at T={steps:,}, {how}: whole time, peak above the import", cost)
+        yield figure(f"{steps:,} steps, 3 states (W2), {how}: time and peak memory", cost)
 
 
 def phage(quick):
@@ -134,8 +146,13 @@ def phage(quick):
 
 def cores(quick):
     for processes, work, clock, target in (
-        (1, "W5: a sweep on two threads", "sweep", {"faster": 1.7}),
-        (2, "W5: two chains in two processes, two threads allowed", "whole", {"within": 1.15}),
+        (1, "1,000 sequences (W5): a sweep on two threads", "sweep", {"faster": 1.7}),
+        (
+            2,
+            "1,000 sequences (W5): two chains in two processes, two threads allowed",
+            "whole",
+            {"within": 1.15},
+        ),
     ):
         two, one = (
             call("ours", "sequences", 10 if quick else 60, processes, cores=2, NUMBA_NUM_THREADS=n)
@@ -157,7 +174,7 @@ def many(quick):
 SECTIONS = {
     section.__name__: section
     for section in (
-        sweep, mixing, plain, durations, marginalize, startup,
+        jobs, sweep, mixing, plain, durations, marginalize, startup,
         student, million, default, phage, cores, many,
     )
 }  # fmt: skip
