@@ -60,8 +60,8 @@ def check_shape(name: str, shape: tuple[int, ...], expected: tuple[int | str, ..
         length < 1 or (isinstance(wanted, int) and length != wanted)
         for length, wanted in zip(shape, expected, strict=True)
     ):
+        wanted_shape = str(expected).replace("'", "")
         raise ValueError(
-            f"`{name}` has shape {shape}, but must have shape "
-            f"({', '.join(map(str, expected))}{',' * (len(expected) == 1)}) and not be empty. "
+            f"`{name}` has shape {shape}, but must have shape {wanted_shape} and not be empty. "
             "Give it one entry per state along each state axis."
         )

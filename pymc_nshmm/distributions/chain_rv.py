@@ -29,6 +29,7 @@ class ChainRV(SymbolicRandomVariable):
     def draw(
         cls, structure: ChainStructure, inputs: ChainInputs, rng: Any = None
     ) -> TensorVariable:
+        """A (T,) path from the prior, which the kernels draw from one random seed."""
         rng = pt.random.shared_rng(seed=None) if rng is None else rng
         inner_rng, *inner = (variable.type() for variable in (rng, *inputs))
         next_rng, seed = pt.random.integers(0, 2**53, rng=inner_rng, return_next_rng=True)
@@ -54,6 +55,7 @@ def log_marginal(
 
 @_logprob.register(ChainRV)
 def _path_logp(op: ChainRV, values: list[Any], rng: Any, *inputs: Any, **_: Any) -> TensorVariable:
+    """The log probability of a path, (..., T); -inf if it holds anything but states."""
     [path] = values
     if path.ndim > 1:
         return pt.vectorize(lambda one: _path_logp(op, [one], rng, *inputs), "(t)->()")(path)

@@ -25,11 +25,12 @@ def _with_groups(name: str, value: Any, core: tuple[int | str, ...], grouped: bo
             f"`{name}` has shape {shape}, with a leading axis that only `group=` can choose from. "
             "Give `group`, or drop that axis."
         )
-    check_shape(name, shape, ("G", *core)[len(shape) <= len(core) :])
+    check_shape(name, shape, ("G", *core) if len(shape) > len(core) else core)
     return pt.atleast_Nd(tensor, n=len(core) + 1)
 
 
 def _index_vector(name: str, value: Any) -> TensorVariable:
+    """An int64 vector of data, checked to hold whole numbers."""
     if not isinstance(value, TensorVariable):
         return pt.constant(integers(name, value))
     if not is_fixed(value):
@@ -96,6 +97,11 @@ def _path(
     rng: Any,
     *layout: Any,
 ) -> TensorVariable:
+    """Check a chain's arguments, and make its (T,) random variable.
+
+    `weights` is (G, A, N, N) and `durations` is (G, N, P). `layout` is the user's `group`,
+    `lengths` and `known_states`.
+    """
     n_states, stationary = len(structure.families), isinstance(initial, str)
     if stationary and initial != "stationary":
         raise ValueError(f'`initial` must be probabilities or "stationary", not {initial!r}.')
@@ -110,12 +116,15 @@ def _path(
 
 
 def _square(name: str, value: Any, leading: tuple[str, ...], grouped: bool) -> tuple[Any, int]:
+    """An argument as (G, *leading, N, N), and N."""
     shape = shape_of(as_floats(name, value))
     n_states = shape[-1] if shape else 1
     return _with_groups(name, value, (*leading, n_states, n_states), grouped), n_states
 
 
 class _Path(pm.Discrete):
+    """What both chains share: an observed path is checked, and gives the variable its length."""
+
     def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Any:
         if observed is None:
             return super().__new__(cls, name, *args, **kwargs)

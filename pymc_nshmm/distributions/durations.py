@@ -50,6 +50,7 @@ class Entry(NamedTuple):
 
 
 def as_floats(name: str, value: Any) -> TensorVariable:
+    """A float64 tensor, from numbers, a tensor, or nested lists of either."""
     if isinstance(value, list | tuple) and _is_symbolic(value):
         value = pt.stack([as_floats(name, item) for item in value])
     tensor = value if isinstance(value, TensorVariable) else pt.constant(floats(name, value))
@@ -72,6 +73,7 @@ def _is_dist(value: Any) -> bool:
 
 
 def _split_shift(value: TensorVariable) -> tuple[TensorVariable, int]:
+    """The `.dist()` and the whole number in an expression such as ``1 + pm.Poisson.dist(mu)``."""
     if is_draw(value):
         return value, 0
     if isinstance(value.owner.op, DimShuffle) and value.owner.op.is_left_expand_dims:
@@ -111,6 +113,7 @@ def _tabulate(dist: TensorVariable, shift: int, cap: int) -> TensorVariable:
 
 
 def _read_entry(value: Any, cap: int) -> Entry:
+    """The family, shift and (..., P) parameters of one `.dist()` or table of probabilities."""
     if not _is_dist(value):
         if is_draw(value) and "int" in value.dtype:
             raise ValueError(
@@ -134,7 +137,7 @@ def _read_entry(value: Any, cap: int) -> Entry:
             if isinstance(size, TensorVariable):
                 shape = tuple(typical_value(size))
             columns = [_spread(pt.cast(column, "float64"), shape) for column in columns]
-            stacked = pt.stack(columns, axis=-1) if columns[1:] else columns[0][..., None]
+            stacked = pt.stack(columns, axis=-1) if len(columns) > 1 else columns[0][..., None]
             return Entry(family, shift + offset, stacked)
     return Entry(LOG_TABLE, 0, pt.cast(_tabulate(dist, shift, cap), "float64"))
 
@@ -144,6 +147,7 @@ def _spread(tensor: TensorVariable, shape: tuple[Any, ...]) -> TensorVariable:
 
 
 def _padded(entry: Entry, width: int) -> TensorVariable:
+    """An entry's parameters as (..., width). Further columns of a table have no mass."""
     *leading, present = shape_of(entry.parameters)
     if present == width:
         return entry.parameters
@@ -152,6 +156,7 @@ def _padded(entry: Entry, width: int) -> TensorVariable:
 
 
 def _per_state(entries: list[Entry], n_states: int, width: int, grouped: bool) -> TensorVariable:
+    """(..., N, width): the parameters of one entry per state, broadcast over groups."""
     check_shape("durations", (len(entries),), (n_states,))
     rows = [_padded(entry, width) for entry in entries]
     for row in rows:
@@ -163,6 +168,11 @@ def _per_state(entries: list[Entry], n_states: int, width: int, grouped: bool) -
 
 
 def read_durations(value: Any, n_states: int, max_duration: Any, grouped: bool) -> Durations:
+    """Check `durations` and `max_duration`, and put them in the form that the passes take.
+
+    `value` is a `.dist()`, a list with one per state, or an (N, D) table. If the chain is
+    `grouped`, each may have a leading axis of groups.
+    """
     if max_duration is not None and not (
         isinstance(max_duration, int | float | np.number)
         and max_duration >= 1
@@ -176,7 +186,8 @@ def read_durations(value: Any, n_states: int, max_duration: Any, grouped: bool) 
     entries = [_read_entry(item, cap) for item in (value if listed else [value])]
     if not listed and entries[0].family == TABLE:
         shape = shape_of(entries[0].parameters)
-        check_shape("durations", shape, ("G", n_states, "D")[not (grouped and len(shape) > 2) :])
+        groups = ("G",) if grouped and len(shape) > 2 else ()
+        check_shape("durations", shape, (*groups, n_states, "D"))
     widths = [shape_of(entry.parameters)[-1] for entry in entries]
     if all(entry.family == TABLE for entry in entries):
         cap = min(cap, max(widths))
@@ -192,7 +203,8 @@ def read_durations(value: Any, n_states: int, max_duration: Any, grouped: bool) 
         *leading, width = shape_of(parameters)
         if leading in ([], [1]):
             parameters, leading = pt.broadcast_to(parameters, (n_states, width)), [n_states]
-        check_shape("durations", tuple(leading), ("G", n_states)[not (grouped and leading[1:]) :])
+        groups = ("G",) if grouped and len(leading) > 1 else ()
+        check_shape("durations", tuple(leading), (*groups, n_states))
     families = tuple((entry.family, entry.shift) for entry in entries)
     if max(shift for _, shift in families) > cap:
         raise ValueError("`max_duration` is below the shift of `durations`. Raise it.")

@@ -24,6 +24,7 @@ class InverseWishartRV(SymbolicRandomVariable):
 
     @classmethod
     def rv_op(cls, nu: Any, scale: Any, *, size: Any = None, rng: Any = None) -> TensorVariable:
+        """Draw (..., p, p) matrices through Bartlett's decomposition of their inverse."""
         nu, scale = pt.as_tensor(nu), pt.as_tensor(scale)
         rng, size = normalize_rng_param(rng), normalize_size_param(size)
         implied = implicit_size_from_params(nu, scale, ndims_params=[0, 2])
@@ -74,6 +75,7 @@ class InverseWishart(pm.Continuous):
         return mode if rv_size_is_none(size) else pt.broadcast_to(mode, (*size, *scale.shape[-2:]))
 
     def logp(value: Any, nu: Any, scale: Any) -> TensorVariable:
+        """The log density of (..., p, p) matrices; -inf unless they are positive definite."""
         p = value.shape[-1]
         root, scale_root = pt.linalg.cholesky(value), pt.linalg.cholesky(scale)
         log_root, log_scale_root = (

@@ -36,6 +36,7 @@ class ChainOp(Op):
         self.structure = structure
 
     def implementation(self) -> Callable[..., Any]:
+        """A function from the inputs' values to the outputs', for Python and numba alike."""
         raise NotImplementedError
 
     def output_types(self, inputs: Sequence[TensorVariable]) -> list[TensorVariable]:
@@ -47,7 +48,9 @@ class ChainOp(Op):
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
         results = self.implementation()(*inputs)
-        for storage, result in zip(outputs, results if outputs[1:] else [results], strict=True):
+        if len(outputs) == 1:
+            results = [results]
+        for storage, result in zip(outputs, results, strict=True):
             storage[0] = result
 
 
@@ -85,6 +88,7 @@ class Density(ChainOp):
         return [[variable.dtype == "float64"] * len(node.outputs) for variable in node.inputs]
 
     def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        """The gradient in each float input is that output times the log density's cotangent."""
         if not all(isinstance(cotangent.type, DisconnectedType) for cotangent in cotangents[1:]):
             raise NotImplementedError("A chain's log density has no second derivative.")
         if not self.differentiate:

@@ -37,6 +37,7 @@ class WeightsTransform(Transform):
         return logs if len(self.free) else flat[flat < 0]
 
     def _log_weights(self, value: Any) -> TensorVariable:
+        """(..., N, N) log weights, from the flat vector of free log ratios."""
         # One gather places the free entries, the references' zeros and the forbidden entries.
         forbidden = ~self.allowed & self.allowed.any(axis=-1, keepdims=True)
         source = len(self.free) + forbidden.astype(int)
@@ -58,6 +59,7 @@ class TransitionWeightsRV(SymbolicRandomVariable):
 
     @classmethod
     def rv_op(cls, a: Any, *, size: Any = None, rng: Any = None) -> TensorVariable:
+        """Draw (..., N, N) Dirichlet rows as normalised Gamma variables, in log space."""
         a, rng, size = pt.as_tensor(a), normalize_rng_param(rng), normalize_size_param(size)
         full = a if rv_size_is_none(size) else pt.broadcast_to(a, (*size, *a.shape[-2:]))
         # A gamma draw of small shape underflows, so take its log from one of shape + 1.
@@ -107,6 +109,7 @@ class TransitionWeights(pm.Continuous):
         return mean if rv_size_is_none(size) else pt.broadcast_to(mean, (*size, *a.shape[-2:]))
 
     def logp(value: Any, a: Any) -> TensorVariable:
+        """The summed log density of the rows, each over its allowed entries."""
         allowed = a > 0
         leaves, total = allowed.any(axis=-1), a.sum(axis=-1)
         safe_a, safe_value = pt.switch(allowed, a, 1.0), pt.switch(allowed, value, 1.0)

@@ -12,6 +12,7 @@ from pytensor.tensor import TensorVariable
 
 
 def is_draw(variable: Any) -> bool:
+    """Whether this is a random variable, of a model or from a `.dist()`."""
     return (
         isinstance(variable, TensorVariable)
         and variable.owner is not None
@@ -24,6 +25,7 @@ def draws_in(variable: TensorVariable) -> list[TensorVariable]:
 
 
 def _at_support_points(variable: TensorVariable) -> TensorVariable:
+    """The graph with each random variable replaced by its support point."""
     draws = draws_in(variable)
     nearest = [ancestor for ancestor in ancestors([variable], blockers=draws) if ancestor in draws]
     points = {}

@@ -67,9 +67,8 @@ def _simulate(
     paths: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    sizes = np.diff(now.bounds)
-    top = np.maximum.reduceat(now.log_masses, now.bounds[:-1]).repeat(sizes)
-    masses = np.exp(now.log_masses - top)
+    """Fill `paths`, (R, S, steps), with futures or, if it has no steps, return (R, S) waits."""
+    masses = np.exp(now.log_masses)
     width = int(now.ages[masses > 0].max()) + (paths.shape[2] or FIRST_WIDTH)
     times, seed = np.empty(paths.shape[:2]), path_seed(rng)
     # The same seed replays the same futures, so widening favours none.
