@@ -10,32 +10,36 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import arviz as az
 import numpy as np
-import pymc as pm
 from pymc.exceptions import ImplicitFreezeWarning
-from pymc.stats.convergence import run_convergence_checks
 
 from pymc_nshmm.calls import finish, refusals
 from pymc_nshmm.calls.arguments import model_and_path
 from pymc_nshmm.posterior.meaning import VERSION
 from pymc_nshmm.spec.data_key import posterior_group
 from pymc_nshmm.spec.model_spec import joint_model
-from pymc_nshmm.upstream.hooks import Arguments, after, before, during
+from pymc_nshmm.upstream.frames import Arguments
+from pymc_nshmm.upstream.hooks import after, before, during
 
 ARVIZ_PANELS, PANELS = 40, 400
 
 
 def watch_pymc() -> None:
-    before(pm.sample, refusals.check_sample)
-    after(pm.sample, finish.finish_trace)
-    before(pm.sample_prior_predictive, refusals.check_prior_predictive)
-    during(pm.sample_posterior_predictive, _posterior_predictive)
-    before(pm.compute_log_likelihood, refusals.check_log_likelihood)
-    before(pm.stats.compute_log_prior, refusals.check_log_prior)
-    before(pm.compute_deterministics, refusals.check_deterministics)
-    during(run_convergence_checks, lambda call: _constant_entries(model_and_path(call) is not None))
-    for function in (az.summary, az.rhat):
+    """Start watching. This cannot wait for a model: ArviZ may be handed a trace from a file."""
+    # By the module that defines it, since test suites replace `pm.sample` with a mock.
+    before("pymc.sampling.mcmc.sample", refusals.check_sample)
+    after("pymc.sampling.mcmc.sample", finish.finish_trace)
+    before("pymc.sample_prior_predictive", refusals.check_prior_predictive)
+    during("pymc.sample_posterior_predictive", _posterior_predictive)
+    before("pymc.compute_log_likelihood", refusals.check_log_likelihood)
+    before("pymc.stats.compute_log_prior", refusals.check_log_prior)
+    before("pymc.compute_deterministics", refusals.check_deterministics)
+    during(
+        "pymc.stats.convergence.run_convergence_checks",
+        lambda call: _constant_entries(model_and_path(call) is not None),
+    )
+    for function in ("arviz.summary", "arviz.rhat"):
         during(function, lambda call: _constant_entries(_on_our_trace(call)))
-    for function in (az.plot_trace, az.plot_trace_dist):
+    for function in ("arviz.plot_trace", "arviz.plot_trace_dist"):
         during(function, lambda call: _room_for_panels(_on_our_trace(call)))
 
 
@@ -56,8 +60,7 @@ def _posterior_predictive(call: Arguments) -> Iterator[None]:
 
 
 def _on_our_trace(call: Arguments) -> bool:
-    trace = next(iter(call.values()))
-    return VERSION in getattr(posterior_group(trace), "attrs", ())
+    return VERSION in getattr(posterior_group(call.first), "attrs", ())
 
 
 def _room_for_panels(wanted: bool) -> AbstractContextManager:

@@ -23,7 +23,7 @@ from pymc_nshmm.posterior.meaning import DISORDERED, attributes
 from pymc_nshmm.posterior.renumbering import renumber_chains
 from pymc_nshmm.spec.model_spec import ModelSpec, joint_model
 from pymc_nshmm.spec.symmetry import Symmetry
-from pymc_nshmm.upstream.hooks import Arguments
+from pymc_nshmm.upstream.frames import Arguments
 
 logger = logging.getLogger("pymc.nshmm")
 

@@ -18,13 +18,13 @@ from pymc_nshmm.spec.lagged import reads_own_past
 from pymc_nshmm.spec.model import Model
 from pymc_nshmm.spec.model_spec import ModelSpec, is_informed, joint_model
 from pymc_nshmm.spec.replicates import chooses_paths, names_in, stored_names
-from pymc_nshmm.upstream.hooks import Arguments
+from pymc_nshmm.upstream.frames import Arguments
 
 
 def check_sample(call: Arguments) -> None:
     """Refuse now what would be refused once sampling is over, when it would cost the draws."""
-    wanted = (call["idata_kwargs"] or {}).get("log_likelihood")
-    if wanted and (found := model_and_path(call)):
+    found = model_and_path(call)
+    if found and (wanted := (call["idata_kwargs"] or {}).get("log_likelihood")):
         _check_scored(*found, None if wanted is True else wanted)
 
 

@@ -24,6 +24,7 @@ import pymc as pm
 from rich.progress import MofNCompleteColumn, Progress
 
 from pymc_nshmm.many.worker import Outcome, fit_one
+from pymc_nshmm.upstream.attributes import worker_count
 
 
 class Fits(dict):
@@ -229,7 +230,7 @@ def _run_on(
     if lost:
         yield from _run_on(executor, lost, retry=False)
     # A broken local pool does not say which dataset crashed it, so isolate those that are left.
-    yield from _run_locally(unfinished, getattr(executor, "_max_workers", None))
+    yield from _run_locally(unfinished, worker_count(executor))
 
 
 def _outcome_of(future: Future) -> Outcome:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from xarray.core.indexing import PandasIndexingAdapter
 from xarray.indexes import PandasIndex
 
 from pymc_nshmm.spec.timeline import storable
+from pymc_nshmm.upstream.xarray_labels import ConvertedLabels
 
 
 def with_labels[Result: (xr.Dataset, xr.DataArray)](
@@ -35,7 +35,7 @@ def along(dim: Hashable, labels: pd.Index, places: Any = slice(None)) -> xr.Vari
     index = _simplest(labels)
     if _is_plain(index):
         return xr.Variable((dim,), index.to_numpy()[places])
-    return xr.Variable((dim,), _StoredLabels(index[places]), time_attributes(index), fastpath=True)
+    return _StoredLabels(index[places]).to_variable(xr.Variable, (dim,), time_attributes(index))
 
 
 def storable_values(values: np.ndarray) -> np.ndarray:
@@ -64,27 +64,17 @@ def _simplest(labels: Any) -> pd.Index:
 
 
 def _is_plain(index: pd.Index) -> bool:
+    """Whether netCDF holds these labels as they are."""
     if isinstance(index.dtype, np.dtype) and index.dtype != object:
         return True
     return index.inferred_type == "string"
 
 
-class _StoredLabels(PandasIndexingAdapter):
+class _StoredLabels(ConvertedLabels):
     """A pandas index whose values, as an array, are storable."""
 
     __slots__ = ()
-
-    def __init__(self, array: pd.Index, dtype: Any = None) -> None:
-        super().__init__(array, storable(array).dtype if dtype is None else dtype)
-
-    def __array__(self, dtype: Any = None, /, *, copy: bool | None = None) -> np.ndarray:
-        return np.array(storable(self.array), self.dtype if dtype is None else dtype)
-
-    def get_duck_array(self) -> np.ndarray:
-        return np.asarray(self)
-
-    def _convert_scalar(self, item: Any) -> np.ndarray:
-        return storable(pd.Index([item], self.array.dtype, tupleize_cols=False)).reshape(())
+    convert = storable
 
 
 class _LabelIndex(PandasIndex):
@@ -96,7 +86,7 @@ class _LabelIndex(PandasIndex):
         ((name, plain),) = super().create_variables(variables).items()
         attrs = time_attributes(self.index) | plain.attrs
         data = _StoredLabels(self.index)
-        return {name: xr.IndexVariable(plain.dims, data, attrs, plain.encoding, fastpath=True)}
+        return {name: data.to_variable(xr.IndexVariable, plain.dims, attrs, plain.encoding)}
 
     def sel(self, labels: dict[Any, Any], method: Any = None, tolerance: Any = None) -> Any:
         (label,) = labels.values()

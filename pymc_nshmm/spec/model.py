@@ -9,7 +9,12 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_nshmm.spec import replicates
 from pymc_nshmm.spec.model_spec import ModelSpec, hidden_path, joint_model
-from pymc_nshmm.upstream.frames import arguments_of
+from pymc_nshmm.upstream.frames import Arguments
+from pymc_nshmm.upstream.sample_call import (
+    is_sampling_prior_predictive,
+    running_posterior_predictive,
+    running_sample_call,
+)
 
 
 class Model(pm.Model):
@@ -41,8 +46,10 @@ class Model(pm.Model):
     def unobserved_value_vars(self) -> list[Variable]:
         """What a trace stores by default."""
         everything, path = super().unobserved_value_vars, hidden_path(self)
-        # PyMC's log prior reads every free variable, once sampling is over.
-        if path is None or (arguments_of("sample").get("idata_kwargs") or {}).get("log_prior"):
+        if path is None:
+            return everything
+        call = running_sample_call()
+        if call and call.computes_log_prior:  # that reads every free variable
             return everything
         missing = ModelSpec(self, path).missing
         unstored = {variable.name for variable in [path, *missing]}
@@ -61,25 +68,37 @@ class Model(pm.Model):
 
     def compile_fn(self, outs: Any, *, inputs: Any = None, **kwargs: Any) -> Any:
         # This is the one method of the model through which predictive sampling goes.
-        call = arguments_of("sample_posterior_predictive")
-        if not (call or arguments_of("sample_prior_predictive")):
+        call = running_posterior_predictive()
+        if call is None and not is_sampling_prior_predictive():
             return super().compile_fn(outs, inputs=inputs, **kwargs)
         joint = joint_model(self)
-        if marginal := joint is not self.root:
-            outs, inputs = (
-                [joint.named_vars.get(v.name, v) for v in variables] for variables in (outs, inputs)
-            )
-        outs = joint._simulated(list(outs)) if isinstance(joint, Model) else outs
+        marginalized = joint is not self.root
+        if marginalized:
+            outs = [joint.named_vars.get(v.name, v) for v in outs]
+            inputs = [joint.named_vars.get(v.name, v) for v in inputs]
+        if isinstance(joint, Model):
+            outs = joint._simulated(list(outs))
         path = hidden_path(joint)
-        # PyMC passes a marginalised model no stored path, since that has no such variable.
-        if (
-            not call
-            or path is None
-            or not (marginal or replicates.needs_new_paths(call, joint, path))
-        ):
+        if call is None or path is None:
             return super().compile_fn(outs, inputs=inputs, **kwargs)
+        # PyMC passes a marginalised model no stored path, since that has no such variable.
+        if marginalized or replicates.needs_new_paths(call, joint, path):
+            return self._compile_along_new_paths(call, path, outs, inputs, kwargs)
+        return super().compile_fn(outs, inputs=inputs, **kwargs)
 
-        stored = replicates.stored_names(call["trace"])
+    def _compile_along_new_paths(
+        self,
+        call: Arguments,
+        path: Variable,
+        outs: list[Variable],
+        inputs: list[Variable],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """A function of one draw of the parameters that draws a path given the data, then `outs`.
+
+        Stored variables that hold only along the stored paths are dropped from `inputs`.
+        """
+        joint, stored = joint_model(self), replicates.stored_names(call["trace"])
         spec = replicates.spec_for(joint, path, stored)
         inputs = [variable for variable in inputs if not replicates.follows_path(variable, spec)]
         if path not in ancestors(outs, blockers=inputs):

@@ -12,6 +12,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_nshmm.spec.data_key import paths_fit_present_data, posterior_group
 from pymc_nshmm.spec.dependence import direct_ancestors
 from pymc_nshmm.spec.model_spec import ModelSpec
+from pymc_nshmm.upstream.frames import Arguments
 
 
 def names_in(argument: str | Sequence[str] | None) -> list[str]:
@@ -26,12 +27,12 @@ def stored_names(trace: Any) -> set[str]:
     return set(trace.varnames if isinstance(trace, pm.backends.base.MultiTrace) else trace[0])
 
 
-def chooses_paths(call: dict[str, Any], path: Variable) -> bool:
+def chooses_paths(call: Arguments, path: Variable) -> bool:
     """Whether the user asked for paths from the prior, or for those in the trace."""
     return path.name in names_in(call["sample_vars"]) + names_in(call["freeze_vars"])
 
 
-def needs_new_paths(call: dict[str, Any], model: pm.Model, path: Variable) -> bool:
+def needs_new_paths(call: Arguments, model: pm.Model, path: Variable) -> bool:
     """Whether a call of ``pm.sample_posterior_predictive`` may lack paths for the model's data."""
     trace = call["trace"]
     if chooses_paths(call, path):
