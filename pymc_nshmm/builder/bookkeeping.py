@@ -40,7 +40,7 @@ _DAY_NAMES = {*_DAYS, *(day[:3] for day in _DAYS)}
 def check_is_reading(
     column: Column, values: np.ndarray, timeline: Timeline, lagged: bool, ends: bool
 ) -> None:
-    """Raise if a channel keeps the books. The states would follow it and not the readings.
+    """Raise if a channel is a row number, clock or id. The states would follow it alone.
 
     A trend is in order if the column is ``lagged``, or if the chain ``ends`` in an absorbing state.
     Such a chain also expects readings in blocks.
@@ -86,14 +86,17 @@ def names_sequences(values: pd.Series) -> bool:
 
 
 def _words(name: Hashable) -> set[str]:
+    """The lower-case words of a column's name, split at case changes and non-letters."""
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))}
 
 
 def _is_flag(column: Column, x: np.ndarray) -> bool:
+    """Whether a column's encoded values stand for 0 and 1 only."""
     return bool(column.numeric and np.isin(column.numbers(x), [0, 1]).all())
 
 
 def _changes(x: np.ndarray, sequence: np.ndarray) -> np.ndarray:
+    """The differences between neighbouring values of the same sequence."""
     return np.diff(x)[np.diff(sequence) == 0]
 
 
@@ -109,6 +112,10 @@ def _runs_one_way(changes: np.ndarray) -> bool:
 
 
 def _is_clock(name: Hashable, x: np.ndarray, sequence: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether values count rows or time: by their name, an even tick, or a straight rise.
+
+    The arrays hold each present value, the number of its sequence, and its row in the data.
+    """
     changes = _changes(x, sequence)
     if _SAVED_INDEX.fullmatch(str(name)) and not (x % 1).any() and changes.all():
         return str(name) != "index" or len(np.unique(x)) == len(x) or bool((changes > 0).all())

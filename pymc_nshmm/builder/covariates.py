@@ -52,6 +52,7 @@ def covariate_column(values: pd.Series, is_id: bool) -> Column:
 
 
 def _features(columns: tuple[Column, ...], values: Mapping[Hashable, np.ndarray]) -> np.ndarray:
+    """(steps, features): a number as it is, and a label as indicators of all but the first."""
     features = []
     for column in columns:
         x = values[column.name][:, None]

@@ -86,6 +86,7 @@ def choose_families(
 def _family_of_numbers(
     name: Hashable, values: np.ndarray, timeline: Timeline, priors: Mapping
 ) -> str:
+    """The default family of a (T,) numeric column: normal, unless all are whole numbers."""
     if np.nansum(values % 1):
         return "normal"
     # A prior on a family's parameter says which family is meant.
@@ -96,6 +97,7 @@ def _family_of_numbers(
 
 
 def _column(values: pd.Series, family: str | None, chosen: bool) -> Column:
+    """How to code a column of this family. Spelling is not checked if it was `chosen`."""
     if family != "categorical":
         return Column(values.name, angle=family == "von_mises")
     return label_column(values, check=not chosen, as_numbers=True)
@@ -155,6 +157,7 @@ def choose_likelihoods(
 
 
 def _supports_covariance(readings: np.ndarray, n_states: int) -> bool:
+    """Whether (T, channels) readings have enough complete rows for a covariance per state."""
     complete = readings[~np.isnan(readings).any(axis=1)]
     return len(complete) >= ROWS_PER_CHANNEL * n_states * readings.shape[1]
 
@@ -174,6 +177,7 @@ def _variable_names(wanted: list[str]) -> list[str]:
 def _measure(
     columns: tuple[Column, ...], values: Mapping[Hashable, np.ndarray], timeline: Timeline
 ) -> Scales:
+    """The scales of a likelihood's columns: scalars for one, and vectors for several."""
     measured = np.array([_measure_column(values[c.name], timeline.positions) for c in columns])
     centre, spread, noise, level = measured.T if len(columns) > 1 else measured[0]
     categories = columns[0].categories
@@ -181,6 +185,7 @@ def _measure(
 
 
 def _measure_column(values: np.ndarray, positions: np.ndarray) -> tuple[float, ...]:
+    """A (T,) column's mean, sd, estimated sd within a state, and mean positive value."""
     spread = np.nanstd(values)
     # The sd within a state, which the overall sd exceeds by far where states lie well apart. Small
     # changes between neighbours show it; changes of zero would let a variance collapse.

@@ -29,6 +29,7 @@ def describe(built: Built) -> str:
 
 
 def _steps(built: Built) -> str:
+    """The line that counts sequences, steps and gaps."""
     timeline = built.timeline
     added = 0 if built.future is None else built.future.size
     step = "unknown" if timeline.step is None else name_step(timeline.index, timeline.step)
@@ -42,6 +43,7 @@ def _steps(built: Built) -> str:
 
 
 def _stays(built: Built) -> str:
+    """The line on durations, the first stay and absorbing states."""
     dynamics = built.recipe.dynamics
     if len(dynamics.states) == 1:
         return "Stays: one, which never ends"
@@ -59,6 +61,7 @@ def _stays(built: Built) -> str:
 
 
 def _roles(built: Built) -> dict[Hashable, list[str]]:
+    """For each column of the data, a phrase for each use that the model makes of it."""
     recipe, roles = built.recipe, defaultdict(list)
     if built.timeline.ids is not None and built.sequence_column is not None:
         roles[built.sequence_column].append("sequence id")
@@ -67,7 +70,7 @@ def _roles(built: Built) -> dict[Hashable, list[str]]:
     likelihoods = {c.name: (c, each) for each in recipe.likelihoods for c in each.columns}
     for name in recipe.channel_names:
         roles[name].append(_reading(*likelihoods[name], built))
-    for column in recipe.covariates.columns if recipe.covariates else ():
+    for column in recipe.covariate_columns:
         roles[column.name].append("covariate" + ("" if column.numeric else _labels(column)))
     if group := recipe.dynamics.group:
         roles[group.name].append(f"group{_labels(group)}")
@@ -80,6 +83,7 @@ def _roles(built: Built) -> dict[Hashable, list[str]]:
 
 
 def _reading(column: Column, likelihood: Likelihood, built: Built) -> str:
+    """The phrase for a column of readings: its family, variable, lags and missing values."""
     text = f"reading, {likelihood.family}{_labels(column)}"
     if likelihood.name != str(column.name):
         text += f", in the variable {likelihood.name}"
@@ -100,4 +104,4 @@ def _listed(labels: list) -> str:
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun if number == 1 else noun + 's'}"

@@ -17,6 +17,7 @@ from pymc_nshmm.spec.timeline import Timeline, storable
 
 
 def _length(parameter: Callable, name: str, typical: float) -> Any:
+    """Declare a duration parameter that is measured in steps, with the prior mean `typical`."""
     # The density vanishes at 0: a state that always lasts one step only mops up the shape of noise.
     return parameter(name, pm.Gamma, alpha=3.0, beta=3 / typical)
 
@@ -152,6 +153,7 @@ def typical_stay(timeline: Timeline, cap: int | None) -> float:
 
 
 def _groups(group: Column, values: Mapping[Hashable, np.ndarray], timeline: Timeline) -> np.ndarray:
+    """(T,) the number of each step's group, which no step may lack."""
     if (absent := np.isnan(values[group.name])).any():
         raise ValueError(
             f"The group column {group.name!r} is missing at "

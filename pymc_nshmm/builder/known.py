@@ -48,6 +48,7 @@ def known_labels(
 
 
 def _on_steps(labels: pd.Series, places: np.ndarray) -> pd.Series:
+    """The label at each of these places, missing where the place is -1."""
     labels = labels.convert_dtypes() if labels.dtype.kind in "biu" else labels
     return labels.reset_index(drop=True).reindex(places).reset_index(drop=True)
 
@@ -55,7 +56,7 @@ def _on_steps(labels: pd.Series, places: np.ndarray) -> pd.Series:
 def _by_sequence(known_states: Any, ids: pd.Series | None) -> dict[Hashable, Any]:
     """Split the labels by sequence id, or keep them whole under the key None."""
     present = [None] if ids is None else ids.dropna().unique().tolist()
-    if isinstance(known_states, list | tuple) and any(np.ndim(x) for x in known_states[:1]):
+    if isinstance(known_states, list | tuple) and known_states and np.ndim(known_states[0]):
         if len(known_states) != len(present):
             raise ValueError(
                 f"known_states has labels for {len(known_states)} sequences, but data has "
@@ -139,6 +140,7 @@ def _check_one_meaning(
 
 
 def _comparable(index: pd.Index) -> pd.Index:
+    """The index as stamps, if it can be read so."""
     try:
         return as_stamps(plain(index))
     except ValueError:
@@ -146,6 +148,7 @@ def _comparable(index: pd.Index) -> pd.Index:
 
 
 def _kind(index: pd.Index) -> str:
+    """A name shared by the indexes whose values can be compared."""
     if isinstance(index, pd.DatetimeIndex):
         return "dates with no zone" if index.tz is None else "dates with a zone"
     return "number" if index.dtype.kind in "iuf" else str(index.dtype)

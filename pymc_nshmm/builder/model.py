@@ -113,7 +113,7 @@ def build_model(
     require_count(lags, "lags", 0)
     names = _covariate_names(covariates)
     known_column = known_states if names_column(known_states) else None
-    inputs = [*names, *([group] if isinstance(group, Hashable) and group is not None else [])]
+    inputs = [*names, group] if isinstance(group, Hashable) and group is not None else names
     _check_roles(sequence, time, known_column, inputs)
     table, ids = as_table(data, sequence, time, keep=inputs)
     timeline = lay_out(table, ids, freq)
@@ -137,7 +137,8 @@ def build_model(
     if order_by is not None:
         check_order_by(order_by, [*families, *covariate_columns])
 
-    values = encode([*families], [*covariate_columns, *filter(None, [groups])], table, timeline)
+    input_columns = covariate_columns if groups is None else [*covariate_columns, groups]
+    values = encode([*families], input_columns, table, timeline)
     for column in covariate_columns:
         check_varies(column, values[column.name])
     features = Covariates.fit(covariate_columns, values) if names else None
@@ -256,6 +257,7 @@ def with_data(
 
 
 def _covariate_names(covariates: Any) -> list[Hashable]:
+    """The argument `covariates` as a list of distinct names."""
     if getattr(covariates, "ndim", 1) > 1 or getattr(covariates, "dtype", None) == np.float64:
         raise ValueError("covariates takes names of columns. Add the values to data with assign.")
     if pd.api.types.is_list_like(covariates):
@@ -298,6 +300,7 @@ def _inputs(
 
 
 def _known_steps(known: pd.Series | None, states: pd.Index) -> np.ndarray | None:
+    """(T,) the number of each step's known state, -1 where unknown; None if none was given."""
     if known is None:
         return None
     return np.nan_to_num(state_numbers(known, states, "known_states"), nan=-1).astype(np.int64)

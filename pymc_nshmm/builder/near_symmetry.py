@@ -55,7 +55,11 @@ class NearSymmetry:
             self.given.append(chain_inputs(self.spec.path).durations)
 
     def holds(self, order: Sequence[int]) -> bool:
-        """Whether nothing fixed tells the states apart, and the priors hardly do."""
+        """Whether nothing fixed tells the renumbered states apart, and the priors hardly do.
+
+        The divergence of the renumbered prior from the prior is estimated by Monte Carlo, until it
+        is four standard errors from `LEAST_DIVERGENCE` or the draws run out.
+        """
         if not self.symmetry.holds(order):
             return False
         if self._draws is None:
@@ -84,8 +88,9 @@ class NearSymmetry:
 
     @cached_property
     def _initial(self) -> np.ndarray:
+        """(N,) typical probabilities of the first state, averaged over groups."""
         values = self.spec.example_values()
-        initial = evaluate(self.spec.chain_inputs[:1], values)[0].sum(axis=0)
+        initial = evaluate([self.spec.chain_inputs.initial], values)[0].sum(axis=0)
         return initial / initial.sum()
 
     @cached_property

@@ -47,6 +47,7 @@ class Priors:
 def _declare_given(
     model: pm.Model, name: str, prior: Any, dims: tuple[str, ...], shape: tuple[int, ...]
 ) -> TensorVariable:
+    """Add a parameter whose prior is a ``.dist()``, a function of (name, dims), or numbers."""
     if isinstance(prior, TensorVariable):
         core = getattr(prior.owner and prior.owner.op, "ndim_supp", None)
         if core is None:

@@ -40,10 +40,15 @@ class Recipe:
         return [column for likelihood in self.likelihoods for column in likelihood.columns]
 
     @property
+    def covariate_columns(self) -> tuple[Column, ...]:
+        """The columns that shift the readings."""
+        return self.covariates.columns if self.covariates else ()
+
+    @property
     def inputs(self) -> list[Column]:
         """The columns that the model is given: covariates, and the group."""
         group = [self.dynamics.group] if self.dynamics.group else []
-        return [*(self.covariates.columns if self.covariates else ()), *group]
+        return [*self.covariate_columns, *group]
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +102,8 @@ class Built:
     def _annotations(self, model: pm.Model) -> Annotations:
         """All that a `ModelSpec` learns from the builder."""
         recipe, group = self.recipe, self.recipe.dynamics.group
-        covariates = recipe.covariates.columns if recipe.covariates else ()
         inputs = ColumnInputs(
-            of_readings=tuple(column.name for column in covariates),
+            of_readings=tuple(column.name for column in recipe.covariate_columns),
             of_group=(group.name,) if group else (),
             group_column=group,
             sequence_column=self.sequence_column,

@@ -92,6 +92,7 @@ def require_column(table: pd.DataFrame, column: Hashable, argument: str) -> None
 
 
 def _is_nested(data: Any) -> bool:
+    """Whether the data are a list of sequences or rows, and not of single values."""
     if not isinstance(data, list | tuple) or not data:
         return False
     return np.iterable(data[0]) and not isinstance(data[0], str | bytes)
@@ -106,6 +107,7 @@ def _shared_length(parts: Any) -> int | None:
 
 
 def _check_not_rows(parts: Sequence, names: Sequence[Hashable]) -> None:
+    """Raise if a list of short vectors may be the steps of one sequence."""
     if len(parts) < 2 or isinstance(parts[0], pd.Series) or any(np.ndim(x) != 1 for x in parts):
         return
     # A few rows may be ragged, as the last line of a file that was cut short is.
@@ -124,6 +126,7 @@ def _check_not_rows(parts: Sequence, names: Sequence[Hashable]) -> None:
 
 
 def _check_not_named_columns(parts: Sequence, names: Sequence[Hashable]) -> None:
+    """Raise if a list of named Series may be the columns of one sequence."""
     own = [x.name for x in parts if isinstance(x, pd.Series) and isinstance(x.name, str)]
     if len(parts) < 2 or len(set(own)) < len(parts):
         return
@@ -136,6 +139,7 @@ def _check_not_named_columns(parts: Sequence, names: Sequence[Hashable]) -> None
 
 
 def _check_not_columns(parts: Mapping, names: Sequence[Hashable]) -> None:
+    """Raise if a dict of vectors may be the columns of one sequence."""
     if not all(isinstance(key, str) for key in parts) or any(
         np.ndim(x) != 1 for x in parts.values()
     ):
@@ -164,6 +168,7 @@ def _check_not_columns(parts: Mapping, names: Sequence[Hashable]) -> None:
 def _join(
     parts: Mapping, time: Hashable | None, names: Sequence[Hashable]
 ) -> tuple[pd.DataFrame, pd.Series]:
+    """Stack sequences that have the same columns; also return each row's key as its id."""
     if not parts:
         raise ValueError("data holds no sequences. Pass at least one.")
     series = all(isinstance(x, pd.Series) for x in parts.values())
@@ -186,6 +191,7 @@ def _join(
 
 
 def _as_frame(data: Any, argument: str, names: Sequence[Hashable]) -> pd.DataFrame:
+    """One sequence as a DataFrame. Unnamed columns take `names` if they fit, or y, y0, y1..."""
     data = to_pandas(data)
     if isinstance(data, pd.Series) and data.name is not None:
         data = data.to_frame()
@@ -225,6 +231,7 @@ def _as_frame(data: Any, argument: str, names: Sequence[Hashable]) -> pd.DataFra
 
 
 def _index_by(table: pd.DataFrame, time: Hashable | None) -> pd.DataFrame:
+    """The table with the column `time`, if there is one, as its one-level index."""
     if time is not None and not (np.isscalar(time) and time == table.index.name):
         require_column(table, time, "time")
         table = table.set_index(time)

@@ -142,6 +142,7 @@ def _from_row_numbers(index: pd.Index, codes: np.ndarray) -> pd.Index:
 
 
 def _check_unique(sequence: pd.Index) -> None:
+    """Raise if one sequence has a stamp twice."""
     if sequence.has_duplicates:
         raise ValueError(
             f"{describe(sequence)} has the duplicate stamp {sequence[sequence.duplicated()][0]} "

@@ -23,8 +23,8 @@ def check_unused(
     fitted: Built,
 ) -> None:
     """Raise if an unused column is evidently the id or the time, and contradicts the timeline."""
-    for name in unused if ids is None else ():
-        if names_sequences(table[name]):
+    for name in unused:
+        if ids is None and names_sequences(table[name]):
             raise ValueError(
                 f"Column {name!r} holds several ids, but the rows would be read as one sequence. "
                 f"Pass sequence={name!r}, or drop the column if they are one."
@@ -43,6 +43,7 @@ def check_unused(
 
 
 def _counts_rows(index: pd.Index) -> bool:
+    """Whether an index only numbers the rows."""
     return index.name is None and index.dtype.kind == "i"
 
 
@@ -66,6 +67,7 @@ def _agrees(
     timeline: Timeline,
     like: Timeline,
 ) -> bool:
+    """Whether taking this column as the time would lay the rows out in the same way."""
     try:
         timed = lay_out(table.set_index(name), ids, freq, like)
     except ValueError:

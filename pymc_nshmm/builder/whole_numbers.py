@@ -32,25 +32,27 @@ def family_of_whole_numbers(values: np.ndarray, positions: np.ndarray) -> str:
         return "normal"
     pairs = _neighbours(values, positions)
     # Sizes and attempts are counted from 1, and tie there as other counts do at 0.
-    steady = levels[0] < 0 or _steadier_than_counts(pairs - (levels[0] == 1))
+    origin = 1 if levels[0] == 1 else 0
+    underdispersed = levels[0] < 0 or _are_underdispersed(pairs - origin)
     if len(tally) <= MOST_CODES and tally.mean() >= 4:
         jagged = _is_jagged(levels, tally, pairs)
         closed = jagged or _is_closed_set(tally)
-        if closed and (steady or not _counts_describe(levels, tally, pairs)):
+        if closed and (underdispersed or not _counts_describe(levels, tally, pairs)):
             measured = not jagged and (_is_narrow_range(levels) or _thins_out(levels, tally))
             return "normal" if measured else "categorical"
-    return "normal" if steady else "negative_binomial"
+    return "normal" if underdispersed else "negative_binomial"
 
 
 def _neighbours(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Return (n, 2) readings that follow each other within a sequence."""
     present = np.flatnonzero(~np.isnan(values))
     pairs = np.column_stack([values[present[:-1]], values[present[1:]]])
-    pairs = pairs[np.diff(present - positions[present]) == 0]
-    return pairs[:: 1 + len(pairs) // MOST_PAIRS]
+    same_sequence = np.diff(present - positions[present]) == 0
+    thinning = 1 + same_sequence.sum() // MOST_PAIRS
+    return pairs[same_sequence][::thinning]
 
 
-def _steadier_than_counts(pairs: np.ndarray) -> bool:
+def _are_underdispersed(pairs: np.ndarray) -> bool:
     """Whether neighbours, in some state, differ by clearly less than Poisson counts would.
 
     Given their total, one of two counts of equal rate is Binomial(total, 1/2). Overdispersion and
@@ -68,7 +70,7 @@ def _steadier_than_counts(pairs: np.ndarray) -> bool:
     # Log likelihood ratios of a smaller sd. One pair in ten may straddle a change of state.
     sd = np.array([[0.1], [0.35], [0.7]])
     log_ratio = np.log(0.1 + 0.9 * np.exp(score**2 * (1 - sd**-2) / 2) / sd)
-    # Only one state may be steady: look at each level, and at the pairs after a quiet spell.
+    # It may be so in one state only: look at each level, and at the pairs after a quiet spell.
     quartile = np.searchsorted(np.quantile(total, [0.25, 0.5, 0.75]), total)
     after_quiet = np.maximum(np.roll(score, 2), np.roll(score, 3)) < 0.5
     subsets = np.column_stack([total > 0, after_quiet, quartile[:, None] == np.arange(4)])
@@ -127,7 +129,8 @@ def _counts_describe(levels: np.ndarray, tally: np.ndarray, pairs: np.ndarray) -
     roots = np.unique(np.maximum(np.rint(8 * np.sqrt(levels))[:, None] + np.arange(-4, 5), 0)) / 8
     pmf = stats.poisson.pmf(support[:, None], roots**2)
 
-    # EM for the likeliest distribution of a rate, and then of two neighbouring rates.
+    # EM for the nonparametric maximum likelihood distribution (Laird 1978) of a rate on this grid,
+    # and then of two neighbouring rates.
     weights = np.ones(len(roots))
     for _ in range(EM_STEPS):
         weights *= (histogram / np.maximum(pmf @ weights, 1e-300)) @ pmf / tally.sum()
@@ -146,7 +149,7 @@ def _counts_describe(levels: np.ndarray, tally: np.ndarray, pairs: np.ndarray) -
 def _unordered(table: np.ndarray) -> np.ndarray:
     """Pool the cells (i, j) and (j, i), which leaves fewer cells to be sparse."""
     i, j = np.triu_indices(len(table))
-    return (table[i, j] + table[j, i]) / (1 + (i == j))
+    return np.where(i == j, table[i, j], table[i, j] + table[j, i])
 
 
 def _fits(seen: np.ndarray, probabilities: np.ndarray) -> bool:

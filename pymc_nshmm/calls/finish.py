@@ -29,6 +29,7 @@ logger = logging.getLogger("pymc.nshmm")
 
 
 def finish_trace(call: Arguments, idata: Any) -> None:
+    """Finish what ``pm.sample`` returned, in place, and log what is wrong with it."""
     found = model_and_path(call)
     if not found or not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         return
@@ -37,11 +38,13 @@ def finish_trace(call: Arguments, idata: Any) -> None:
     except (Exception, KeyboardInterrupt) as error:  # raising here would cost the user the draws
         warn_of([f"pymc_nshmm could not finish checking and labelling the trace: {error!r}"])
         return
-    for note in () if call["quiet"] else notes:
-        logger.warning(note)
+    if not call["quiet"]:
+        for note in notes:
+            logger.warning(note)
 
 
 def _finish(call: Arguments, idata: xr.DataTree, model: pm.Model, spec: ModelSpec) -> list[str]:
+    """Record the trace's meaning, align its chains and unwrap its angles; return the notes."""
     if "lp_dim_0" in getattr(idata.get("sample_stats"), "dims", ()):  # one copy per NUTS step
         idata["sample_stats"] = idata["sample_stats"].to_dataset().isel(lp_dim_0=-1, drop=True)
     posterior = idata["posterior"].to_dataset()
@@ -74,7 +77,7 @@ def _renumber(idata: xr.DataTree, model: pm.Model) -> None:
 
 
 def _arbitrary_names(spec: ModelSpec, initvals: Any) -> list[str]:
-    """In a hand-written model, a coordinate of names does not tie them to the states."""
+    """A note if the states have names that neither the model nor `initvals` ties to them."""
     names, model = spec.state_names, spec.model
     if names.inferred_type != "string":
         return []
@@ -95,7 +98,11 @@ def _arbitrary_names(spec: ModelSpec, initvals: Any) -> list[str]:
 
 
 def _hidden_r_hat(posterior: xr.Dataset, model: pm.Model, spec: ModelSpec) -> list[str]:
-    """PyMC takes Python's max of the R-hats, so it sees none if the first variable's is NaN."""
+    """A note of high R-hats, if the first variable is constant and so PyMC could not see them.
+
+    PyMC takes Python's max of the R-hats, which is NaN if the first is. The weights of two states
+    are constant, for one.
+    """
     stored = [variable.name for variable in model.free_RVs if variable.name in posterior]
     parameters = [name for name in stored if name != spec.path.name]
     if posterior.sizes["chain"] < 2 or posterior.sizes["draw"] < FEWEST_TO_BATCH or not parameters:

@@ -29,12 +29,14 @@ def check_sample(call: Arguments) -> None:
 
 
 def check_log_likelihood(call: Arguments) -> None:
+    """Refuse to score readings given the path, or with no paths in the trace."""
     if found := model_and_path(call):
         _check_scored(*found, call["var_names"])
         _require_paths(call["idata"], *found, "pm.compute_log_likelihood")
 
 
 def check_log_prior(call: Arguments) -> None:
+    """Refuse a trace that has no paths, or whose angles were unwrapped past pi."""
     if not (found := model_and_path(call)):
         return
     model, posterior = found[0], call["idata"]["posterior"]
@@ -49,6 +51,7 @@ def check_log_prior(call: Arguments) -> None:
 
 
 def check_deterministics(call: Arguments) -> None:
+    """Refuse a trace that lacks the paths which the Deterministics need."""
     if (found := model_and_path(call)) and call["group"] in (None, "posterior"):
         (model, path), names = found, call["var_names"]
         asked = [v for v in model.deterministics if names is None or v.name in names]
@@ -57,12 +60,14 @@ def check_deterministics(call: Arguments) -> None:
 
 
 def check_prior_predictive(call: Arguments) -> None:
+    """Refuse to simulate an autoregression whose lags would be the observed readings."""
     if found := model_and_path(call):
         _check_lags_feed_back(*found)
         _check_written_lags(*found, call["var_names"])
 
 
 def check_posterior_predictive(call: Arguments) -> None:
+    """Refuse replicates that would follow paths from the prior or for other data, unasked."""
     if not (found := model_and_path(call)):
         return
     (model, path), trace = found, call["trace"]
@@ -104,6 +109,7 @@ def check_posterior_predictive(call: Arguments) -> None:
 
 
 def _check_scored(model: pm.Model, path: Variable, names: Any) -> None:
+    """Raise if one of the named observed variables, by default any, depends on the path."""
     joint = joint_model(model)
     scored = [v for v in joint.observed_RVs if names is None or v.name in names]
     if dependents := [v.name for v in scored if path in parents(v, joint)]:
@@ -117,7 +123,7 @@ def _check_scored(model: pm.Model, path: Variable, names: Any) -> None:
 def _require_paths(
     trace: Any, model: pm.Model, path: Variable, function: str, current: bool = False
 ) -> None:
-    """These functions read every free variable. With `current` the path's values matter too."""
+    """Raise if the trace has no paths or, with `current`, none for the model's present data."""
     if path in model.free_RVs and (
         path.name not in stored_names(trace)
         or (current and paths_fit_present_data(trace, model, path) is False)
@@ -129,6 +135,7 @@ def _require_paths(
 
 
 def _check_lags_feed_back(model: pm.Model, path: Variable) -> None:
+    """Raise if a model with `lags` has lost the class that simulates them."""
     joint = joint_model(model)
     if ModelSpec(joint, path).declared_lags and not isinstance(joint, BuiltModel):
         raise ValueError(
@@ -139,6 +146,7 @@ def _check_lags_feed_back(model: pm.Model, path: Variable) -> None:
 
 
 def _check_written_lags(model: pm.Model, path: Variable, names: Any) -> None:
+    """Raise if a variable to be simulated has lags that the user wrote as data."""
     joint = joint_model(model)
     if ModelSpec(joint, path).declared_lags is not None:
         return

@@ -50,16 +50,20 @@ def panels(axes: Any, shape: tuple[int, int], size: tuple[float, float], **optio
 
 
 def require_panels(axes: Any, count: int) -> None:
+    """Raise if the user gave axes, but not this many."""
     if axes is not None and np.size(axes) != count:
         raise ValueError(f"This picture needs {count} axes, but `ax` has {np.size(axes)}.")
 
 
 def state_legend(ax: Axes, states: pd.Index, beside: str = "upper") -> None:
+    """Put a legend of the states to the right of a panel, at its "upper" or "lower" corner."""
     colors = state_colors(len(states))
     patches = [Patch(color=c, label=str(name)) for c, name in zip(colors, states, strict=True)]
-    options = {"frameon": False, "ncols": 1 + len(states) // 13}
-    place: dict[str, Any] = {"loc": f"{beside} left", "bbox_to_anchor": (1, beside == "upper")}
-    ax.legend(handles=patches, title="state", **place, **options)
+    options: dict[str, Any] = {"frameon": False, "ncols": 1 + len(states) // 13}
+    corner = (1, 1) if beside == "upper" else (1, 0)
+    ax.legend(
+        handles=patches, title="state", loc=f"{beside} left", bbox_to_anchor=corner, **options
+    )
 
 
 def steps_of(fit: Fit, sequence: Any) -> slice:
@@ -71,6 +75,7 @@ def steps_of(fit: Fit, sequence: Any) -> slice:
 
 
 def choose_channels(available: Any, channels: Any, most: int) -> list[Hashable]:
+    """The names that the user asked for, checked; by default the first `most` available."""
     if channels is None:
         return list(available)[:most]
     names = channels if isinstance(channels, list) else [channels]
@@ -118,9 +123,8 @@ class TimeAxis:
     def binned(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The edges of at most `MOST_BINS` bins, and the mean of the rows in each."""
         cuts = _cuts(len(rows))
-        return self.edges[cuts], np.add.reduceat(rows, cuts[:-1], dtype=float) / np.diff(cuts)[
-            :, None
-        ]
+        totals = np.add.reduceat(rows, cuts[:-1], dtype=float)
+        return self.edges[cuts], totals / np.diff(cuts)[:, None]
 
     def draw_series(self, ax: Axes, values: np.ndarray, dots: bool = False) -> None:
         """Draw readings from the first step on; a long series as each bin's range."""
@@ -143,6 +147,7 @@ class TimeAxis:
         ax.set(ylim=(0, 1), yticks=[0, 1], ylabel="P(state)")
 
     def finish(self, ax: Axes) -> None:
+        """Set the limits, label and ticks of the time axis."""
         ax.set(xlim=self.edges[[0, -1]], xlabel=self.label)
         if self.dates:
             locator = AutoDateLocator(tz=self.zone)
@@ -151,4 +156,5 @@ class TimeAxis:
 
 
 def _cuts(steps: int) -> np.ndarray:
+    """The first step of each of at most `MOST_BINS` even bins, and then `steps`."""
     return np.linspace(0, steps, min(steps, MOST_BINS) + 1).round().astype(int)

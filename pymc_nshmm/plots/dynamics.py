@@ -1,5 +1,6 @@
 """How long states last, and where they lead."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,8 @@ def plot_durations(
         shown = np.arange(n_states)
     count = len(shown)
     require_panels(ax, count)
-    rows = -(-count // MOST_COLUMNS)
-    columns = -(-count // rows)
+    rows = ceil(count / MOST_COLUMNS)
+    columns = ceil(count / rows)
     axes = panels(ax, (rows, columns), (1 + 3.3 * columns, 0.4 + 2.7 * rows))
     for spare in axes[count:]:
         spare.remove()
@@ -111,8 +112,9 @@ def plot_transitions(idata: xr.DataTree, *, ax: Axes | None = None, **options: A
 
 
 def _draw_stays(panel: Axes, own: xr.Dataset, color: np.ndarray, prob: float) -> None:
+    """Draw one state of `stay_distributions`: the data as bars, and the models as curves."""
     lengths = own["length"].to_numpy()
-    starts = np.arange(0, len(lengths), -(-len(lengths) // MOST_BARS))
+    starts = np.arange(0, len(lengths), ceil(len(lengths) / MOST_BARS))
     widths = np.diff(starts, append=len(lengths))
     heights = np.add.reduceat(own["observed"].to_numpy(), starts) / widths
     panel.bar(

@@ -134,11 +134,13 @@ def _for_all_sequences(own: NewSteps, future: Any, group: Any) -> dict[str, Any]
 
 
 def _draw_fan(ax: Axes, x: np.ndarray, draws: np.ndarray, labelled: bool = True) -> None:
+    """Draw the median and the `BANDS` of (draws, steps) readings as stairs over `x`."""
     for prob, color in BANDS.items():
         low, high = np.quantile(draws, interval(prob), axis=0, method="inverted_cdf")
         label = f"{prob:.0%}" if labelled else None
         ax.fill_between(x, low, high, step="post", color=color, label=label, lw=0, zorder=1 - prob)
-    median, label = np.quantile(draws, 0.5, axis=0, method="inverted_cdf"), "median" * labelled
+    median = np.quantile(draws, 0.5, axis=0, method="inverted_cdf")
+    label = "median" if labelled else ""
     ax.step(x, median, "--", where="post", color=INK, linewidth=1, label=label)
 
 

@@ -74,6 +74,10 @@ def plot_residuals(
 
 
 def _draw_quantiles(ax: Axes, ordered: np.ndarray) -> None:
+    """Draw sorted residuals against normal quantiles, with a pointwise 95% band.
+
+    The k-th of n sorted uniforms is Beta(k, n + 1 - k), which gives the band.
+    """
     n = len(ordered)
     ranks = np.arange(1, n + 1)
     if n > MOST_BINS:
@@ -88,6 +92,7 @@ def _draw_quantiles(ax: Axes, ordered: np.ndarray) -> None:
 
 
 def _draw_autocorrelation(ax: Axes, values: np.ndarray, sequences: np.ndarray) -> None:
+    """Draw the autocorrelation of (T,) residuals, from pairs within one of the (T,) sequences."""
     standard = (values - np.nanmean(values)) / np.nanstd(values)
     lags = np.arange(1, np.clip(len(values) // 4, 1, MOST_LAGS) + 1)
     sums, pairs = np.zeros((2, len(lags)))

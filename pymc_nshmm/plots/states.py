@@ -128,6 +128,7 @@ def _by_step(fit: Fit, series: Any) -> np.ndarray:
 
 
 def _mark_sequences(axes: np.ndarray, fit: Fit, time: TimeAxis) -> None:
+    """Draw a line between sequences, and their ids above the first panel."""
     borders = time.edges[np.append(0, np.cumsum(fit.lengths))]
     for panel in axes:
         for border in borders[1:-1]:

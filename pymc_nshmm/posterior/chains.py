@@ -113,11 +113,15 @@ def ascends(probabilities: np.ndarray, column: np.ndarray) -> bool:
 
 def in_use(probabilities: np.ndarray) -> np.ndarray:
     """(N,) whether each state holds a few steps, given (T, N) probabilities."""
-    return probabilities.sum(axis=0) >= 3 * probabilities[0].sum()
+    per_step = probabilities[0].sum()  # more than 1 if several chains were added up
+    return probabilities.sum(axis=0) >= 3 * per_step
 
 
 def _numbered_differently(agreement: np.ndarray) -> bool:
-    """Whether renumbering would make two decodings agree on a tenth more of the steps."""
+    """Whether renumbering would make two decodings agree on a tenth more of the steps.
+
+    Entry (i, j) of `agreement` counts the steps in state i of one and state j of the other.
+    """
     gain = agreement[:, best_match(agreement)].trace() - agreement.trace()
     return bool(gain > 0.1 * agreement.sum())
 
@@ -129,7 +133,10 @@ def ascending_order(probabilities: np.ndarray, column: np.ndarray, symmetry: Sym
 
 
 def _log_priors(spec: ModelSpec, points: list[Values]) -> np.ndarray:
-    """The density of all that the path does not enter, as far as the draws hold its variables."""
+    """(draws,) log densities, with Jacobians, of all that the path does not enter.
+
+    Terms whose variables the draws lack are left out.
+    """
     model, names = spec.model, points[0].keys()
     terms = []
     for variable in spec.independent:

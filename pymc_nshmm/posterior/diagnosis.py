@@ -54,7 +54,7 @@ def density_attribute(idata: Any, posterior: xr.Dataset) -> dict[str, str]:
 
 
 def are_stuck(densities: np.ndarray) -> np.ndarray:
-    """(chains,) whether each chain's typical log density is far below the best chain's."""
+    """(chains,) whether each is far below the best, given (chains, draws) log densities."""
     with np.errstate(invalid="ignore"):
         medians = np.median(densities, axis=1)
         best = np.nan_to_num(medians, nan=-np.inf).argmax()
@@ -73,6 +73,7 @@ def left_out(chains: pd.Index, densities: np.ndarray) -> str:
 
 
 def warn_of(notes: list[str]) -> None:
+    """Raise each note as a warning that points at the user's own line."""
     for note in notes:
         warnings.warn(note, skip_file_prefixes=LIBRARIES, stacklevel=2)
 
@@ -93,6 +94,7 @@ def _mean_and_error(densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _modes(idata: Any, posterior: xr.Dataset) -> str:
+    """A message if two chains' mean log densities differ by 2 nats and 5 standard errors."""
     densities = recorded_densities(idata, posterior)
     if densities is None or densities.shape[1] < 2 or not np.isfinite(densities).all():
         return ""
@@ -112,6 +114,7 @@ def _modes(idata: Any, posterior: xr.Dataset) -> str:
 
 
 def _labels(idata: Any, posterior: xr.Dataset) -> str:
+    """A message if states changed labels in a tenth of the draws or more."""
     drifted = sample_stat(idata, posterior, "labels_drifted")
     if drifted is None or np.nanmean(drifted) < 0.1:
         return ""
@@ -123,6 +126,7 @@ def _labels(idata: Any, posterior: xr.Dataset) -> str:
 
 
 def _cap(idata: Any, posterior: xr.Dataset, cap: int) -> str:
+    """A message if some stay came near the `cap` in a quarter of the draws or more."""
     pressing = sample_stat(idata, posterior, "near_cap")
     if pressing is None or pressing.mean() < 0.25:
         return ""

@@ -60,6 +60,8 @@ class Fit:
         The draws in use.
     shape : (int, int)
         Their chains, and draws per chain.
+    group, lengths, known_states : ndarray
+        The chain's (T,) groups, (S,) lengths of sequences, and known states: (T,) or empty.
     """
 
     def __init__(
@@ -74,7 +76,9 @@ class Fit:
         self.spec = spec = read_model(model)
         self.model, self.path_name = spec.model, spec.path.name
         self.built = built_from(self.model)
-        self.group, self.lengths, self.known_states = evaluate(spec.chain_inputs[3:], {})
+        chain = spec.chain_inputs
+        layout = [chain.group, chain.lengths, chain.known_states]
+        self.group, self.lengths, self.known_states = evaluate(layout, {})
         self.n_steps, self.n_states = len(self.group), spec.n_states
 
         self._needed = spec.parameters
@@ -212,6 +216,7 @@ class Fit:
         return {name: value.shape for name, value in self.spec.placeholder_values().items()}
 
     def _check(self, name: str) -> None:
+        """Raise unless the posterior has finite draws of this variable, of its shape and labels."""
         if name not in self.posterior:
             raise ValueError(
                 f"{MISMATCH} its posterior has no '{name}', only {list(self.posterior.data_vars)}. "
@@ -244,6 +249,7 @@ def interval(prob: float) -> tuple[float, float]:
 
 
 def _posterior_of(idata: Any) -> xr.Dataset:
+    """The posterior group of a trace, which must have chains and draws."""
     posterior = posterior_group(idata)
     if posterior is None or not (posterior.sizes.get("chain") and posterior.sizes.get("draw")):
         raise ValueError(

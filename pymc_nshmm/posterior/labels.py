@@ -45,6 +45,17 @@ def relabel(
         A copy in whose posterior the path, every variable with a state axis and every
         Deterministic follow the numbering of the first draw, or `build_model`'s ``order_by``.
 
+    Notes
+    -----
+    As in Stephens (2000), draws are matched by their probabilities of each state at each step.
+    The loss here is the expected number of steps that disagree, where his is a Kullback-Leibler
+    divergence, and the draws are passed over once.
+
+    References
+    ----------
+    Stephens, M. (2000). Dealing with label switching in mixture models. Journal of the Royal
+    Statistical Society B 62, 795-809.
+
     Examples
     --------
     >>> az.summary(relabel(idata, model=model), var_names="mu")  # doctest: +SKIP
@@ -83,7 +94,10 @@ def relabel(
 
 
 def _memberships(fit: Fit, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Yield how much each state explains each step, (N, T), for every draw."""
+    """Yield each draw's (N, T) state probabilities, or the indicators of one of its paths.
+
+    A path is used if the trace has one, or if smoothing every draw would take long.
+    """
     states = np.arange(fit.n_states)[:, None]
     if fit.stored_paths is not None:
         paths = fit.stored_paths.to_numpy().reshape(fit.size, -1)

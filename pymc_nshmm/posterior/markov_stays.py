@@ -11,7 +11,7 @@ import numpy as np
 
 from pymc_nshmm.inference import NumericChain, leaving_chances
 from pymc_nshmm.posterior.fit import Fit
-from pymc_nshmm.posterior.runs import Runs
+from pymc_nshmm.posterior.path_stays import PathStays
 
 # A stay is followed until its chance of running on is below the precision of a float.
 LOG_OVER = np.log(1e-17)
@@ -24,7 +24,7 @@ class MarkovStays:
 
     Attributes
     ----------
-    steady : ndarray
+    homogeneous : ndarray
         (S,) whether a sequence has the same chances of leaving at all its steps.
     """
 
@@ -35,25 +35,27 @@ class MarkovStays:
         total = sum(leaving_chances(fit.spec.chain(values).weights) for values in some)
         rounded = np.log(np.maximum(total, np.finfo(float).tiny)).round(8)
         kinds = np.unique(rounded, axis=0, return_inverse=True)[1]
-        kinds = kinds[fit.group if len(kinds) > 1 else np.zeros_like(fit.group)]
+        # (T,) a number for each step, shared by the steps with the same hazards.
+        kinds = kinds[fit.group] if len(kinds) > 1 else np.zeros_like(fit.group)
         lowest, highest = (f.reduceat(kinds, self._firsts) for f in (np.minimum, np.maximum))
-        self.steady = lowest == highest
+        self.homogeneous = lowest == highest
         # Entry k leads from each step to the one 2**k steps later.
-        self._jumps = [_next_steps(kinds, fit.lengths, self.steady)]
-        for _ in range(0 if self.steady.all() else DOUBLINGS):
-            self._jumps.append(self._jumps[-1][self._jumps[-1]])
+        self._jumps = [_next_steps(kinds, fit.lengths, self.homogeneous)]
+        if not self.homogeneous.all():
+            for _ in range(DOUBLINGS):
+                self._jumps.append(self._jumps[-1][self._jumps[-1]])
 
-    def unseen_start(self, runs: Runs) -> np.ndarray:
+    def left_censored(self, stays: PathStays) -> np.ndarray:
         """Which stays open a sequence whose hazards change, and so may be the tail of a stay."""
-        return (runs.starts == self._firsts[runs.sequences]) & ~self.steady[runs.sequences]
+        return (stays.starts == self._firsts[stays.sequences]) & ~self.homogeneous[stays.sequences]
 
-    def starts(self, runs: Runs, n_states: int) -> list[np.ndarray]:
+    def starts(self, stays: PathStays, n_states: int) -> list[np.ndarray]:
         """Where each state's stays begin; every step for a state that the path never visits."""
-        entered, starts = ~self.unseen_start(runs), []
+        entered, starts = ~self.left_censored(stays), []
         for state in range(n_states):
-            own = runs.states == state
+            own = stays.states == state
             own = own & entered if (own & entered).any() else own
-            starts.append(runs.starts[own] if own.any() else np.arange(len(self._group)))
+            starts.append(stays.starts[own] if own.any() else np.arange(len(self._group)))
         return starts
 
     def means(self, chain: NumericChain, starts: list[np.ndarray]) -> np.ndarray:
@@ -73,10 +75,14 @@ class MarkovStays:
         return distinct, counts / len(own)
 
     def _mean(self, hazards: np.ndarray, starts: np.ndarray) -> float:
+        """The mean length of the stays from these steps, given one state's (G,) hazards.
+
+        It is the sum of the survival function, taken by doubling the number of steps summed.
+        """
         if not hazards.any():
             return np.inf
         with np.errstate(divide="ignore"):
-            if self.steady.all():
+            if self.homogeneous.all():
                 distinct, shares = self._mixture(hazards, starts)
                 return float(shares @ (1 / distinct))
             jump = self._jumps[0]
@@ -91,7 +97,8 @@ class MarkovStays:
         return np.inf
 
     def _masses(self, hazards: np.ndarray, starts: np.ndarray, longest: int) -> np.ndarray:
-        if self.steady.all():
+        """(longest,) probabilities of each length from these steps, given (G,) hazards."""
+        if self.homogeneous.all():
             distinct, shares = self._mixture(hazards, starts)
             return shares @ geometric(distinct, longest)
         block = 2**DOUBLINGS
@@ -117,18 +124,20 @@ def geometric(hazards: np.ndarray, longest: int) -> np.ndarray:
     return hazards * (1 - hazards) ** np.arange(longest)
 
 
-def _next_steps(kinds: np.ndarray, lengths: np.ndarray, steady: np.ndarray) -> np.ndarray:
+def _next_steps(kinds: np.ndarray, lengths: np.ndarray, homogeneous: np.ndarray) -> np.ndarray:
     """(T,) the step whose transitions come next, also after the last step of a sequence.
 
-    A sequence goes on as the data did after the longest earlier match of its last steps, so a
-    cycle continues in phase. With no match, as under a continuous covariate, it starts again.
+    `kinds` is (T,), equal at steps with the same hazards, and `homogeneous` is (S,). A sequence
+    goes on as the data did after the longest earlier match of its last steps, so a cycle continues
+    in phase. With no match, as under a continuous covariate, it starts again. Matches are found by
+    prefix doubling, as for a suffix array (Manber and Myers 1993).
     """
     lasts = np.cumsum(lengths) - 1
     following, firsts = np.arange(1, len(kinds) + 1), lasts + 1 - lengths
     positions = np.arange(len(kinds)) - firsts.repeat(lengths)
     inner = np.delete(np.arange(len(kinds)), lasts)
-    following[lasts] = np.where(steady, lasts, firsts)
-    width, open_ends = 1, lasts[~steady]
+    following[lasts] = np.where(homogeneous, lasts, firsts)
+    width, open_ends = 1, lasts[~homogeneous]
     while open_ends.size and width < 2 * lengths.max():
         # Here two steps are of one kind if the `width` steps up to them are alike.
         latest = np.full(kinds.max() + 1, -1)

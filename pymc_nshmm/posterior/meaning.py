@@ -53,11 +53,15 @@ def check_meaning(idata: Any, posterior: xr.Dataset, spec: ModelSpec) -> None:
     for what, now in spec.choices.items():
         if (then := meaning["choices"].get(what, now)) != now:
             raise ValueError(f"{MISMATCH} {what} was {then}, and here is {now}. {REMEDY}")
-    compared = slice(None) if meaning["graph"] == GRAPH_VERSION else slice(1)
+    same_release = meaning["graph"] == GRAPH_VERSION
     for name, present in roles(spec).items():
         recorded = [Role(*role) for role in meaning["roles"].get(name, present)]
         # One role in common is enough, since the new data may lack a channel.
-        if not any(old[compared] == new[compared] for old in recorded for new in present):
+        if same_release:
+            shared = bool(set(recorded) & set(present))
+        else:
+            shared = bool({role.place for role in recorded} & {role.place for role in present})
+        if not shared:
             raise ValueError(
                 f"{MISMATCH} '{name}' entered {_described(recorded[0])}, and here enters "
                 f"{_described(present[0])}. {REMEDY} If the two do mean the same, delete "
@@ -66,6 +70,7 @@ def check_meaning(idata: Any, posterior: xr.Dataset, spec: ModelSpec) -> None:
 
 
 def warn_of_extra_variables(posterior: xr.Dataset, model: pm.Model) -> None:
+    """Warn if the posterior has variables that the model lacks."""
     if extra := _extra_variables(posterior, model):
         warnings.warn(
             f"The trace has the variables {extra}, which this model lacks, so it may "
@@ -86,6 +91,7 @@ def _labels_and_readings(spec: ModelSpec) -> dict[str, str]:
 
 
 def _check_labels(meaning: dict[str, Any], spec: ModelSpec) -> None:
+    """Raise if the readings have changed since the fit, and the known states have not."""
     now = _labels_and_readings(spec)
     if now and now["labels"] == meaning.get("labels") and now["readings"] != meaning["readings"]:
         raise ValueError(
@@ -99,6 +105,7 @@ def _described(role: Role) -> str:
 
 
 def _extra_variables(posterior: xr.Dataset, model: pm.Model) -> list[str]:
+    """The posterior's names that the model lacks, besides imputed and transformed values."""
     return [
         name
         for name in map(str, posterior.data_vars)

@@ -100,6 +100,7 @@ class NewSteps:
         return None
 
     def _stamps_of(self, values: Any, beside: Any) -> pd.Index | None:
+        """The stamp of each row, if a column or a level of the index gives it."""
         if self.time_name is not None and self.time_name in beside:
             return pd.Index(_as_array(beside[self.time_name]))
         for level in _levels(values):
@@ -113,12 +114,13 @@ class NewSteps:
         return None
 
     def _by_id(self, argument: str, given: pd.Index) -> np.ndarray:
+        """The order that sorts rows with these ids by sequence. Each needs `steps` of them."""
         ids = self.fit.timeline.ids
         if ids is None:
             return np.arange(len(given))
         wanted = ids[self.sequences]
         codes = wanted.astype(object).get_indexer(given.astype(object))
-        if (codes < 0).any() or (np.bincount(codes, None, len(wanted)) != self.steps).any():
+        if (codes < 0).any() or (np.bincount(codes, minlength=len(wanted)) != self.steps).any():
             raise ValueError(
                 f"`{argument}` has rows for the sequences {given.unique().tolist()}, but needs "
                 f"{self.steps} for each of {wanted.tolist()}. Give those, or drop the ids to use "
@@ -184,6 +186,7 @@ def read_stamps(given: pd.Index, like: pd.Index) -> pd.Index:
 
 
 def _levels(values: Any) -> list[pd.Index]:
+    """The levels of the index along the first axis; none for a plain array."""
     if isinstance(values, xr.DataArray) and values.ndim:
         index = values.indexes.get(values.dims[0])
     else:
@@ -192,6 +195,7 @@ def _levels(values: Any) -> list[pd.Index]:
 
 
 def _as_array(values: Any) -> np.ndarray:
+    """A column as an array, in which labels that are tuples or mixed stay as they are."""
     if isinstance(values, list) and all(isinstance(value, tuple) for value in values):
         labels = any(isinstance(part, str) for value in values for part in value)
         values = pd.Series(values) if labels else values

@@ -41,6 +41,7 @@ def renumber_draws(
     derive = compile_values(graphs, model.free_RVs, jit=False)
     unstored = {variable for variable in model.free_RVs if variable.name not in posterior}
     lacking = [sorted(v.name for v in unstored.intersection(direct_ancestors([g]))) for g in graphs]
+    # A Deterministic of unstored variables may stay if, at example values, it does not change.
     stand_ins = spec.example_values() if any(lacking) else {}
     if path_name in stand_ins:
         stand_ins[path_name] = np.arange(len(stand_ins[path_name])) % spec.n_states

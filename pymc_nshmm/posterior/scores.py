@@ -64,8 +64,9 @@ def compute_log_likelihood(
     else:
         stamps = storable(index) if index.is_unique else np.arange(fit.n_steps)
         dim, labels = "time", stamps[informed]
-        for row in () if informed.all() else scores:  # in place, as a copy may not fit
-            row[: len(labels)] = row[informed]
+        if not informed.all():
+            for row in scores:  # in place, as a copy may not fit
+                row[: len(labels)] = row[informed]
         scores = scores[:, : len(labels)]
     names = {whole_name(variable, fit.model) for variable in fit.spec.dependents}
     coords = {name: fit.posterior[name].to_numpy() for name in ("chain", "draw")} | {dim: labels}
@@ -110,7 +111,10 @@ def one_step_scores(
 
 
 def _scores(fit: Fit, kind: str, informed: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield each draw's scores, and mark in `informed` the steps that hold data."""
+    """Yield each draw's log predictive densities: (S,) for the kind "sequence", and else (T,).
+
+    The steps that hold a reading or a known state are marked in the (T,) mask `informed`.
+    """
     if latent := [v.name for v in fit.spec.dependents if v in fit.model.free_RVs]:
         raise ValueError(
             f"The latent variables {latent} lie between the path and the readings, so summing out "

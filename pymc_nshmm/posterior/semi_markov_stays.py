@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_nshmm.inference import NumericChain, duration_masses, mean_durations
 from pymc_nshmm.posterior.fit import Fit
-from pymc_nshmm.posterior.runs import Runs
+from pymc_nshmm.posterior.path_stays import PathStays
 
 
 class SemiMarkovStays:
@@ -13,13 +13,13 @@ class SemiMarkovStays:
     def __init__(self, fit: Fit) -> None:
         self._group = fit.group
 
-    def unseen_start(self, runs: Runs) -> np.ndarray:
+    def left_censored(self, stays: PathStays) -> np.ndarray:
         """Which stays began before the data did."""
-        return runs.unseen_start
+        return stays.left_censored
 
-    def starts(self, runs: Runs, n_states: int) -> list[np.ndarray]:
+    def starts(self, stays: PathStays, n_states: int) -> list[np.ndarray]:
         """Where each state's stays begin; every step for a state that the path never visits."""
-        starts = [runs.starts[runs.states == state] for state in range(n_states)]
+        starts = [stays.starts[stays.states == state] for state in range(n_states)]
         return [own if own.size else np.arange(len(self._group)) for own in starts]
 
     def means(self, chain: NumericChain, starts: list[np.ndarray]) -> np.ndarray:

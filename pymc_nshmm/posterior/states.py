@@ -142,10 +142,8 @@ def sample_states(
     --------
     >>> sample_states(idata, model=model).posterior["z"]  # doctest: +SKIP
     """
-    fit, rng = (
-        Fit(idata, model, "all", progressbar, pooled=False),
-        np.random.default_rng(random_seed),
-    )
+    fit = Fit(idata, model, "all", progressbar, pooled=False)
+    rng = np.random.default_rng(random_seed)
     warn_of(findings(idata, fit.whole, fit.spec))
     if fit.stored_paths is not None:
         return idata
@@ -180,7 +178,11 @@ def mean_probabilities(fit: Fit, kind: str) -> np.ndarray:
 
 
 def fewest_errors(fit: Fit, probabilities: np.ndarray) -> np.ndarray:
-    """The possible path with the most steps right on average."""
+    """The possible (T,) path with the most steps right on average, given (T, N) probabilities.
+
+    Where the stepwise best states form an impossible path, Viterbi maximises the sum of the
+    probabilities over the possible ones.
+    """
     path = probabilities.argmax(axis=1)
     _, chain, log_emissions = next(fit.draws("Decoding"))
     if chain.log_density(path) > -np.inf:
@@ -189,6 +191,7 @@ def fewest_errors(fit: Fit, probabilities: np.ndarray) -> np.ndarray:
 
 
 def _best_draw(fit: Fit, rng: np.random.Generator) -> np.ndarray:
+    """The (T,) path of the draw with the highest joint density of parameters, path and data."""
     stored = fit.stored_paths
     density = sample_stat(fit.idata, fit.whole, "log_joint")
     # The sampler's density does not count paths that `sample_states` added.

@@ -9,7 +9,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
-from pymc_nshmm.posterior.runs import Runs, runs_of
+from pymc_nshmm.posterior.path_stays import PathStays, stays_of
 
 
 def check_stays(
@@ -24,7 +24,7 @@ def check_stays(
     """Compare the stays in the data with stays that the fitted chain simulates.
 
     Each draw gives one path from the posterior and one from the chain alone, over the same
-    sequences and known states. Both are cut off alike, so every stay counts.
+    sequences and known states. Both are censored alike, so every stay counts.
 
     Parameters
     ----------
@@ -42,6 +42,11 @@ def check_stays(
         bounds, and "p_value", the share of draws in which the replicate is the larger. A value
         near 0 or 1 says that the duration family is wrong.
 
+    References
+    ----------
+    Gelman, A., Meng, X.-L. and Stern, H. (1996). Posterior predictive assessment of model fitness
+    via realized discrepancies. Statistica Sinica 6, 733-760.
+
     Examples
     --------
     >>> check_stays(idata, model=model).xs("variation", level="statistic")  # doctest: +SKIP
@@ -50,7 +55,7 @@ def check_stays(
     fit = Fit(idata, model, max_draws, progressbar)
     pairs = [
         [
-            _statistics(runs_of(path, fit), fit.n_states)
+            _statistics(stays_of(path, fit), fit.n_states)
             for path in (chain.sample_path(table, rng), chain.simulate(rng))
         ]
         for _, chain, table in fit.draws("Checking stays")
@@ -70,9 +75,10 @@ def check_stays(
     return pd.DataFrame(columns, pd.MultiIndex.from_product([fit.states, statistics]))
 
 
-def _statistics(runs: Runs, n_states: int) -> np.ndarray:
+def _statistics(stays: PathStays, n_states: int) -> np.ndarray:
+    """(N, 4) the mean, sd over mean, least and greatest length of each state's stays."""
     result = np.full((n_states, 4), np.nan)
-    for state in np.unique(runs.states):
-        lengths = runs.lengths[runs.states == state]
+    for state in np.unique(stays.states):
+        lengths = stays.lengths[stays.states == state]
         result[state] = lengths.mean(), lengths.std() / lengths.mean(), lengths.min(), lengths.max()
     return result

@@ -12,7 +12,7 @@ from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.coordinates import with_labels
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
 from pymc_nshmm.posterior.markov_stays import MarkovStays, geometric
-from pymc_nshmm.posterior.runs import runs_of
+from pymc_nshmm.posterior.path_stays import stays_of
 from pymc_nshmm.posterior.semi_markov_stays import SemiMarkovStays
 
 
@@ -46,6 +46,11 @@ def stay_distributions(
         HMM with constant transitions would fit to those paths. The model's stays begin where those
         of the paths do, and a `MarkovChain`'s follow the transitions as they change.
 
+    References
+    ----------
+    Kaplan, E. L. and Meier, P. (1958). Nonparametric estimation from incomplete observations.
+    Journal of the American Statistical Association 53, 457-481.
+
     Examples
     --------
     >>> stay_distributions(idata, model=model)["probability"].plot(hue="state")  # doctest: +SKIP
@@ -55,19 +60,22 @@ def stay_distributions(
     bounds, rng = interval(prob), np.random.default_rng(random_seed)
     fit = Fit(idata, model, max_draws, progressbar)
     lengths = stay_lengths(fit)
-    ended, cut_off = np.zeros((2, fit.n_states, fit.lengths.max() + 1))
-    steps, exits = np.zeros((2, fit.n_states))
+    # By state and length, the stays of all paths whose start was seen.
+    ended, right_censored = np.zeros((2, fit.n_states, fit.lengths.max() + 1))
+    # By state, the moves that were seen, and those of them that left it.
+    moves, exits = np.zeros((2, fit.n_states))
     starts, maxima = [], []
     for _, chain, table in fit.draws("Stay lengths"):
-        runs = runs_of(chain.sample_path(table, rng), fit)
-        begun = ~lengths.unseen_start(runs)
-        whole = begun & ~runs.unseen_end
-        np.add.at(ended, (runs.states, runs.lengths), whole)
-        np.add.at(cut_off, (runs.states, runs.lengths), begun & runs.unseen_end)
-        steps += np.bincount(runs.states, runs.lengths - runs.unseen_end, fit.n_states)
-        exits += np.bincount(runs.states, ~runs.unseen_end, fit.n_states)
-        starts.append(lengths.starts(runs, fit.n_states))
-        maxima.append(runs.lengths[whole].max(initial=runs.lengths.min()))
+        stays = stays_of(chain.sample_path(table, rng), fit)
+        start_seen, end_seen = ~lengths.left_censored(stays), ~stays.right_censored
+        complete = start_seen & end_seen
+        for counts, own in ((ended, complete), (right_censored, start_seen & ~end_seen)):
+            np.add.at(counts, (stays.states[own], stays.lengths[own]), 1)
+        seen_moves = np.where(end_seen, stays.lengths, stays.lengths - 1)
+        moves += np.bincount(stays.states, seen_moves, fit.n_states)
+        exits += np.bincount(stays.states[end_seen], minlength=fit.n_states)
+        starts.append(lengths.starts(stays, fit.n_states))
+        maxima.append(stays.lengths[complete].max(initial=stays.lengths.min()))
     longest = longest or int(1.25 * np.quantile(maxima, 0.9)) + 2
     job = f"Tabulating {longest:,} stay lengths in each of {fit.size:,} draws"
     require_memory(16.0 * fit.size * fit.n_states * longest, job, "Lower `longest` or `max_draws`.")
@@ -79,8 +87,8 @@ def stay_distributions(
     )
     lower, upper = np.quantile(masses, bounds, axis=0)
     arrays = {"probability": masses.mean(axis=0), "lower": lower, "upper": upper}
-    arrays["observed"] = _kaplan_meier(ended[:, 1:], cut_off[:, 1:], longest)
-    arrays["geometric"] = geometric(exits / np.where(steps > 0, steps, np.nan), longest)
+    arrays["observed"] = _kaplan_meier(ended[:, 1:], right_censored[:, 1:], longest)
+    arrays["geometric"] = geometric(exits / np.where(moves > 0, moves, np.nan), longest)
     result = xr.Dataset({name: (("state", "length"), array) for name, array in arrays.items()})
     return with_labels(result, {"state": fit.states, "length": pd.RangeIndex(1, longest + 1)})
 
@@ -90,13 +98,14 @@ def stay_lengths(fit: Fit) -> MarkovStays | SemiMarkovStays:
     return MarkovStays(fit) if fit.spec.structure.markov else SemiMarkovStays(fit)
 
 
-def _kaplan_meier(ended: np.ndarray, cut_off: np.ndarray, longest: int) -> np.ndarray:
-    """(N, longest) probabilities of each length, from counts of stays; NaN if none ended.
+def _kaplan_meier(ended: np.ndarray, right_censored: np.ndarray, longest: int) -> np.ndarray:
+    """(N, longest) probabilities of each length (Kaplan and Meier 1958); NaN if no stay ended.
 
-    Long stays are the likeliest to be cut off, so the whole ones alone would look too short.
+    The arguments are (N, D) counts of the stays of lengths 1 to D. Long stays are the likeliest to
+    be censored, so the complete ones alone would look too short.
     """
-    # A stay that is cut off at a length was not seen to end there, nor to go on.
-    at_risk = (ended + cut_off)[:, ::-1].cumsum(axis=1)[:, ::-1] - cut_off
+    # A stay that is censored at a length was not seen to end there, nor to go on.
+    at_risk = (ended + right_censored)[:, ::-1].cumsum(axis=1)[:, ::-1] - right_censored
     hazards = ended / np.maximum(at_risk, 1)
     survival = np.pad(np.cumprod(1 - hazards, axis=1)[:, :-1], [(0, 0), (1, 0)], constant_values=1)
     masses = np.pad(survival * hazards, [(0, 0), (0, longest)])[:, :longest]

@@ -8,7 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
-from pymc_nshmm.posterior.runs import runs_of
+from pymc_nshmm.posterior.path_stays import stays_of
 from pymc_nshmm.posterior.states import fewest_errors, mean_probabilities
 from pymc_nshmm.posterior.stay_lengths import stay_lengths
 
@@ -54,27 +54,28 @@ def stays(
         return _summary(fit, bounds, np.random.default_rng(random_seed))
     probabilities = mean_probabilities(fit, "smoothed")
     path = fewest_errors(fit, probabilities)
-    runs, timeline = runs_of(path, fit), fit.timeline
-    held = np.add.reduceat(probabilities[np.arange(len(path)), path], runs.starts)
-    columns = {} if timeline.ids is None else {"sequence": timeline.ids[runs.sequences]}
+    found, timeline = stays_of(path, fit), fit.timeline
+    held = np.add.reduceat(probabilities[np.arange(len(path)), path], found.starts)
+    columns = {} if timeline.ids is None else {"sequence": timeline.ids[found.sequences]}
     columns |= {
-        "state": fit.states[runs.states],
-        "start": timeline.index[runs.starts],
-        "end": timeline.index[runs.starts + runs.lengths - 1],
-        "length": runs.lengths,
-        "censored": runs.censored,
-        "probability": held / runs.lengths,
+        "state": fit.states[found.states],
+        "start": timeline.index[found.starts],
+        "end": timeline.index[found.starts + found.lengths - 1],
+        "length": found.lengths,
+        "censored": found.censored,
+        "probability": held / found.lengths,
     }
     return pd.DataFrame(columns)
 
 
 def _summary(fit: Fit, bounds: tuple[float, float], rng: np.random.Generator) -> pd.DataFrame:
+    """A row per state: occupancy, number of stays and mean stay, over one path per draw."""
     rows, lengths = [], stay_lengths(fit)
     for _, chain, table in fit.draws("Summarising stays"):
-        runs = runs_of(chain.sample_path(table, rng), fit)
-        occupancy = np.bincount(runs.states, runs.lengths, fit.n_states) / fit.n_steps
-        counts = np.bincount(runs.states, minlength=fit.n_states)
-        rows.append([occupancy, counts, lengths.means(chain, lengths.starts(runs, fit.n_states))])
+        found = stays_of(chain.sample_path(table, rng), fit)
+        occupancy = np.bincount(found.states, found.lengths, fit.n_states) / fit.n_steps
+        counts = np.bincount(found.states, minlength=fit.n_states)
+        rows.append([occupancy, counts, lengths.means(chain, lengths.starts(found, fit.n_states))])
     columns: dict[str, np.ndarray] = {}
     for name, draws in zip(
         ["occupancy", "n_stays", "mean_stay"], np.swapaxes(rows, 0, 1), strict=True

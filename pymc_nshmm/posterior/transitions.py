@@ -11,7 +11,7 @@ from pymc_nshmm.inference import NumericChain, duration_masses
 from pymc_nshmm.posterior.coordinates import with_labels
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
 from pymc_nshmm.posterior.inputs import Inputs
-from pymc_nshmm.posterior.runs import Runs, runs_of
+from pymc_nshmm.posterior.path_stays import PathStays, stays_of
 from pymc_nshmm.spec.inputs import is_constant_by_sequence
 
 
@@ -71,14 +71,12 @@ def transition_probabilities(
         counts = asked
         if asked.sum() > 1:
             table = fit.spec.log_emissions(values)
-            moves = (
-                _moves(fit, chain, table)
-                if chain.structure.markov
-                else _exits(fit, chain, runs_of(chain.sample_path(table, rng), fit), number)
-            )
-            counts = _among(
-                asked, moves, np.bincount(fit.group if groups > 1 else [0], None, groups)
-            )
+            if chain.structure.markov:
+                moves = _moves(fit, chain, table)
+            else:
+                moves = _exits(fit, chain, stays_of(chain.sample_path(table, rng), fit), number)
+            steps = np.bincount(fit.group, minlength=groups) if groups > 1 else np.ones(1)
+            counts = _among(asked, moves, steps)
         shares = np.broadcast_to(counts / counts.sum(axis=(0, 1)), chain.weights.shape[:3])
         matrices.append(np.einsum("gai,gaij->ij", shares, chain.weights))
     lower, upper = np.quantile(matrices, bounds, axis=0)
@@ -96,29 +94,41 @@ def _moves(fit: Fit, chain: NumericChain, log_emissions: np.ndarray) -> np.ndarr
     return np.column_stack(counts)[:, None]
 
 
-def _exits(fit: Fit, chain: NumericChain, runs: Runs, number: int | None) -> np.ndarray:
+def _exits(fit: Fit, chain: NumericChain, stays: PathStays, number: int | None) -> np.ndarray:
     """(G, A, N) numbers of the stays of each state that end under each matrix."""
-    (groups, ages, n_states, _), ends = chain.weights.shape, runs.starts + runs.lengths
+    (groups, ages, n_states, _), ends = chain.weights.shape, stays.starts + stays.lengths
     counts = np.zeros((groups, ages, n_states))
     if groups > 1 and (ages == 1 or not is_constant_by_sequence(fit.group, fit.lengths)):
         # The age of a stay whose start was not seen is unknown.
-        seen = ~(runs.unseen_end if ages == 1 else runs.censored)
-        places = fit.group[ends[seen]], np.minimum(runs.lengths[seen], ages) - 1, runs.states[seen]
+        seen = ~(stays.right_censored if ages == 1 else stays.censored)
+        places = (
+            fit.group[ends[seen]],
+            np.minimum(stays.lengths[seen], ages) - 1,
+            stays.states[seen],
+        )
         np.add.at(counts, places, 1)
         return counts
-    # The durations give the ages exactly, whereas the data cut long stays off.
+    # The durations give the ages exactly, whereas the data censor long stays.
     young = duration_masses(chain.parameters, ages - 1)
     masses = np.concatenate([young, np.maximum(1 - young.sum(axis=2, keepdims=True), 0)], axis=2)
-    unvisited = np.setdiff1d(np.arange(n_states), runs.states)
-    states = np.r_[runs.states, unvisited.repeat(len(runs.starts))]
-    own = np.tile(fit.group[runs.starts], 1 + len(unvisited))
+    # A state that the path never visits is taken to start wherever any stay does.
+    unvisited = np.setdiff1d(np.arange(n_states), stays.states)
+    states = np.r_[stays.states, unvisited.repeat(len(stays.starts))]
+    own = np.tile(fit.group[stays.starts], 1 + len(unvisited))
     own = own if number is None else np.full_like(own, number)
-    np.add.at(counts.transpose(0, 2, 1), (own % groups, states), masses[own % len(masses), states])
+    # A table that all groups share has one row.
+    of_weights = own if groups > 1 else np.zeros_like(own)
+    of_durations = own if len(masses) > 1 else np.zeros_like(own)
+    np.add.at(counts.transpose(0, 2, 1), (of_weights, states), masses[of_durations, states])
     return counts
 
 
 def _among(asked: np.ndarray, moves: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Each state's moves under the matrices asked for or, if it has none, the nearest thing."""
+    """(G, A, N) each state's `moves` under the matrices that the (G, A, 1) mask `asked` chooses.
+
+    A state with none there takes its moves pooled over groups or ages, else the (G,) numbers of
+    `steps` in each group, else equal weights.
+    """
     counts = asked * moves
     one_group = asked.any(axis=1).sum() == 1
     for stand_in in (moves.sum(axis=0 if one_group else 1, keepdims=True), steps[:, None, None], 1):

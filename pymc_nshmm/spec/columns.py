@@ -85,6 +85,7 @@ def tidy(values: pd.Series) -> pd.Series:
 
 
 def parse_numbers(values: pd.Series, name: Hashable) -> np.ndarray:
+    """A column as float64, NaN where missing. Raise for other text and for infinities."""
     if values.dtype.kind not in "biuf":
         parsed = pd.to_numeric(values.astype("str").str.strip(), errors="coerce")
         unread = parsed.isna() & values.notna()
@@ -118,6 +119,7 @@ def _wrapped(angles: np.ndarray, name: Hashable) -> np.ndarray:
 
 
 def _may_be_degrees(angles: np.ndarray) -> bool:
+    """Whether angles beyond one turn look like degrees: whole, or scattered once wrapped."""
     largest = np.abs(angles).max(initial=0)
     if largest <= 7:
         return False

@@ -346,6 +346,7 @@ class ModelSpec:
 
     @cached_property
     def _support_points(self) -> dict[Variable, Variable]:
+        """For each free variable, the graph of its starting value given its parents."""
         points = {}
         for variable in self.model.free_RVs:
             # An unnamed copy is drawn from where its shape or value is needed.
@@ -365,6 +366,7 @@ class ModelSpec:
 
 
 def _evaluate_in_turn(points: dict[Variable, Variable]) -> Values:
+    """Evaluate each variable's graph at the values of those before it."""
     values: Values = {}
     for variable, point in points.items():
         values[variable.name] = np.array(evaluate([point], values)[0])

@@ -136,7 +136,10 @@ def is_dated(index: pd.Index) -> bool:
 def insert_steps(
     index: pd.Index, rows: np.ndarray, spans: np.ndarray, step: Any
 ) -> tuple[pd.Index, np.ndarray]:
-    """Follow each row by ``span - 1`` steps that have no row."""
+    """Follow each row by ``span - 1`` steps that have no row.
+
+    The arrays have one entry per row. The result is the stamp and the row, or -1, of each step.
+    """
     source = np.repeat(np.arange(len(rows)), spans)
     since = np.arange(len(source)) - np.repeat(np.cumsum(spans) - spans, spans)
     inserted = since > 0
