@@ -95,7 +95,7 @@ class Built:
             for likelihood in self.recipe.likelihoods:
                 likelihood.declare(z, self.timeline, self.values, priors)
         priors.check_all_used()
-        z.tag.built, z.tag.built_terms = self, terms_of(model)
+        z.tag.built = self  # for the builder alone, which may build the model again
         self._annotations(model).attach(z)
         return model
 
@@ -137,7 +137,7 @@ def built_from(model: pm.Model | None = None) -> Built | None:
     """
     model = pm.modelcontext(model)
     tag = getattr(model.named_vars.get("z"), "tag", None)
-    if tag is None or getattr(tag, "built_terms", None) != terms_of(model):
+    if tag is None or not hasattr(tag, "built") or tag.annotations.terms != terms_of(model):
         return None
     return tag.built
 

@@ -59,11 +59,9 @@ def state_legend(ax: Axes, states: pd.Index, beside: str = "upper") -> None:
     """Put a legend of the states to the right of a panel, at its "upper" or "lower" corner."""
     colors = state_colors(len(states))
     patches = [Patch(color=c, label=str(name)) for c, name in zip(colors, states, strict=True)]
-    options: dict[str, Any] = {"frameon": False, "ncols": 1 + len(states) // 13}
-    corner = (1, 1) if beside == "upper" else (1, 0)
-    ax.legend(
-        handles=patches, title="state", loc=f"{beside} left", bbox_to_anchor=corner, **options
-    )
+    place: dict[str, Any] = {"loc": f"{beside} left"}
+    place["bbox_to_anchor"] = (1, 1) if beside == "upper" else (1, 0)
+    ax.legend(handles=patches, title="state", frameon=False, ncols=1 + len(states) // 13, **place)
 
 
 def steps_of(fit: Fit, sequence: Any) -> slice:
