@@ -23,8 +23,8 @@ ONE_UPDATE = "test_conjugate.py::test_one_update_keeps_a_rates_posterior"
 CHAIN = "test_conjugate.py::test_probabilities_of_the_chain"
 READING = "test_conjugate.py::test_parameters_of_the_readings"
 JOINT = "test_joint_distribution.py::test_sweeps_keep_the_joint_distribution"
-PLAN = "test_plan.py::test_claims_table_density_and_means"
-GLIDES = "test_glide.py::test_glides_alone_match_quadrature"
+PLAN = "test_conjugacy.py::test_claims_table_density_and_means"
+GLIDES = "test_collapsed_metropolis.py::test_glides_alone_match_quadrature"
 
 FAULTS = [
     Fault(
@@ -121,9 +121,9 @@ FAULTS = [
     ),
     Fault(
         "Transitions are counted from column to row",
-        "step/chain_site.py",
-        "else self.counts.weights",
-        "else self.counts.weights.mT",
+        "step/chain_term.py",
+        "counts = tables.weights",
+        "counts = tables.weights.mT",
         f"{JOINT}[durations]",
     ),
     Fault(
@@ -136,8 +136,8 @@ FAULTS = [
     Fault(
         "A variance gains one degree of freedom too many per reading",
         "step/updates/priors.py",
-        "evidence / 2",
-        "evidence / [[1], [2]]",
+        "sufficient_statistics / 2",
+        "sufficient_statistics / [[1], [2]]",
         f"{READING}[variance]",
     ),
     Fault(
@@ -191,51 +191,51 @@ FAULTS = [
     ),
     Fault(
         "A Potential does not stop a conjugate update",
-        "step/updates/conjugate.py",
+        "step/updates/conjugacy.py",
         "model.basic_RVs + model.potentials",
         "model.basic_RVs",
         f"{PLAN}[in_a_potential]",
     ),
     Fault(
         "The path is drawn from the emissions of the first sweep",
-        "step/gibbs.py",
-        "if self.updates or sweep == 0:",
-        "if self._draw == sweep == 0:",
+        "step/target.py",
+        "table = self._log_emissions(values) if emissions else",
+        "table = state.log_emissions if emissions else",
         f"{JOINT}[counts]",
     ),
     Fault(
         "A swap of states ignores the priors",
-        "step/sampler.py",
-        "self.log_path_and_readings() + self.log_prior()[0]",
-        "self.log_path_and_readings()",
-        "test_moves.py::test_swaps_leave_unequal_priors_invariant",
+        "step/moves/swap.py",
+        "target.log_joint(proposal) - target.log_joint(state)",
+        "target.log_path_and_readings(proposal) - target.log_path_and_readings(state)",
+        "test_moves.py::test_a_move_keeps_parameters_and_path_jointly[swap-prior]",
     ),
     Fault(
         "A glide ignores the priors",
         "step/moves/collapsed_metropolis.py",
-        "return likelihood + sampler.log_prior()[0]",
-        "return likelihood",
+        "return state.log_likelihood + self.target.log_prior(state).density",
+        "return state.log_likelihood",
         GLIDES,
     ),
     Fault(
         "A glide is never rejected",
         "step/moves/collapsed_metropolis.py",
-        "_log_target(sampler, proposed) > threshold",
-        "_log_target(sampler, proposed) > -np.inf",
-        "test_glide.py::test_calibration_where_tuning_learns_a_glide",
+        "self._log_density(proposal) > threshold",
+        "self._log_density(proposal) > -np.inf",
+        "test_collapsed_metropolis.py::test_calibration_where_tuning_learns_a_glide",
     ),
     Fault(
         "A glide adds the Jacobian of a transform that it does not use",
         "step/moves/collapsed_metropolis.py",
-        "sampler.log_prior()[0]",
-        "sum(sampler.log_prior())",
+        "self.target.log_prior(state).density",
+        "sum(self.target.log_prior(state))",
         GLIDES,
     ),
     Fault(
         "A rejected glide keeps the proposal's path",
         "step/moves/collapsed_metropolis.py",
-        "sampler.load(before)",
-        "sampler.load(before | {sampler.spec.path.name: sampler.path})",
+        "accepted=1, proposed=1)",
+        "accepted=1, proposed=1)\n            state = target.with_path(state, proposal.path)",
         GLIDES,
     ),
 ]

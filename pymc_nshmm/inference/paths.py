@@ -27,10 +27,11 @@ def new_workspace(p: Parameters) -> Workspace:
 def require_room_to_sample(p: Parameters, local_moves: bool, processes: int) -> None:
     """Raise MemoryError unless each of these processes can hold log emissions and a workspace.
 
-    Site and segment moves also need duration tables that cover the longest sequence.
+    A move holds two tables of log emissions, the old and the new. Site and segment moves also need
+    duration tables that cover the longest sequence.
     """
     width = p.group.size if local_moves else FIRST_WIDTH
-    require_room(p, width, message_arrays(p) + 1, processes=processes)
+    require_room(p, width, message_arrays(p) + 2, processes=processes)
 
 
 def draw_path(

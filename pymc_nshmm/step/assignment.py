@@ -7,44 +7,61 @@ from pytensor.graph.basic import Variable
 
 from pymc_nshmm.distributions.chain_rv import ChainRV
 from pymc_nshmm.spec.model_spec import read_model
-from pymc_nshmm.step.call import Call
-from pymc_nshmm.step.plan import Plan
-from pymc_nshmm.step.starts.validity import check_chain, check_priors, initial_parameters
-from pymc_nshmm.upstream.frames import arguments_of
+from pymc_nshmm.step.starts.validity import (
+    check_chain,
+    check_priors,
+    chosen_values,
+    initial_parameters,
+)
+from pymc_nshmm.step.updates.conjugacy import Conjugacy
+from pymc_nshmm.upstream.sample_call import (
+    model_being_assigned,
+    running_sample_call,
+    variables_with_a_step,
+)
 
 
 @lru_cache(maxsize=1)
-def _plan_for(model: pm.Model, *contents: Variable) -> Plan:
-    """PyMC asks about each variable in turn, and then builds the step."""
-    spec, call = read_model(model), Call.running(model.root)
-    # Both the plan and PyMC's initial point draw a path, and would fail without naming the cause.
-    for given in call.distinct_initvals if call else ():
-        values = initial_parameters(spec, given)
-        check_priors(spec, values)
-        check_chain(spec, values, "the initial point")
+def _analyse(model: pm.Model, *contents: Variable) -> Conjugacy:
+    """Cached, because PyMC asks about each variable in turn, and then builds the step."""
+    spec = read_model(model)
+    # Both `Conjugacy` and PyMC's initial point draw a path, and would fail without naming why.
+    if call := running_sample_call():
+        for given in chosen_values(model.root, call.initvals):
+            values = initial_parameters(spec, given)
+            check_priors(spec, values)
+            check_chain(spec, values, "the initial point")
     check_chain(spec, spec.placeholder_values(), "the centre of its priors")
-    return Plan(spec)
+    return Conjugacy(spec)
 
 
-def _current_plan(model: pm.Model) -> Plan:
-    if not _plan_for(model, *model.basic_RVs, *model.potentials).likelihood.is_current():
-        _plan_for.cache_clear()
-    return _plan_for(model, *model.basic_RVs, *model.potentials)
+def _current_conjugacy(model: pm.Model) -> Conjugacy:
+    """For the variables and the data that the model holds now."""
+    key = model, *model.basic_RVs, *model.potentials
+    if not _analyse(*key).likelihood.is_current():
+        _analyse.cache_clear()
+    return _analyse(*key)
 
 
-def take_plan(model: pm.Model) -> Plan:
-    """A plan that no other step shares."""
-    plan = _current_plan(model)
-    _plan_for.cache_clear()
-    return plan
+def take_conjugacy(model: pm.Model) -> Conjugacy:
+    """The analysis for a new step. The cache is emptied, so that it keeps no model alive."""
+    conjugacy = _current_conjugacy(model)
+    _analyse.cache_clear()
+    return conjugacy
+
+
+def free_paths(model: pm.Model | None) -> list[Variable]:
+    return [v for v in model.free_RVs if isinstance(v.owner.op, ChainRV)] if model else []
 
 
 def claims(variable: Variable) -> bool:
+    """Whether it is a path, or has an exact update in a model whose path has no step yet."""
     if isinstance(variable.owner.op, ChainRV):
         return True
-    call = arguments_of("assign_step_methods")
-    model = call.get("model") or pm.Model.get_context(error_if_none=False)
-    paths = [v for v in model.free_RVs if isinstance(v.owner.op, ChainRV)] if model else []
-    if len(paths) != 1 or model.rvs_to_values[paths[0]] in call.get("assigned_vars", ()):
+    model = model_being_assigned()
+    paths = free_paths(model)
+    if model is None or len(paths) != 1:
         return False
-    return variable in _current_plan(model).variables
+    if model.rvs_to_values[paths[0]] in variables_with_a_step():
+        return False
+    return variable in _current_conjugacy(model).claimed

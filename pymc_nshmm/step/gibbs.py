@@ -1,40 +1,65 @@
-"""The step method that PyMC sees."""
+"""The step method that PyMC sees. It reads PyMC's point, runs a list of moves, and writes back."""
 
+import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
 import pytensor
 from pymc.step_methods import STEP_METHODS
-from pymc.step_methods.compound import BlockedStep, Competence
+from pymc.step_methods.compound import BlockedStep, Competence, CompoundStep, StepMethodState
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.checks import require_count
-from pymc_nshmm.inference import FIRST_WIDTH, longest_sequence
+from pymc_nshmm.inference import longest_sequence
 from pymc_nshmm.randomness import Randomness
-from pymc_nshmm.spec.dependence import value_parents
 from pymc_nshmm.spec.evaluate import Values
-from pymc_nshmm.step.acceptance import NOTHING_PROPOSED, Acceptance
-from pymc_nshmm.step.assignment import claims, take_plan
-from pymc_nshmm.step.call import Call
-from pymc_nshmm.step.compound import take_place
+from pymc_nshmm.step.assignment import claims, free_paths, take_conjugacy
 from pymc_nshmm.step.jacobian import Jacobian
-from pymc_nshmm.step.moves.collapsed_metropolis import Glide
-from pymc_nshmm.step.sampler import MOVES, Sampler
+from pymc_nshmm.step.moves import MOVES
+from pymc_nshmm.step.moves.collapsed_metropolis import CollapsedMetropolis, TuningState
+from pymc_nshmm.step.moves.sweeps import (
+    acceptance_stats,
+    check_names,
+    default_sweeps,
+    schedule,
+)
+from pymc_nshmm.step.starts.alignment import Alignment, AlignmentState
 from pymc_nshmm.step.starts.starts import Starts
+from pymc_nshmm.step.starts.validity import check_path
 from pymc_nshmm.step.state import GibbsState
 from pymc_nshmm.step.storage import check_storage, check_sweeps
-from pymc_nshmm.step.updates.conjugate import Conjugate
+from pymc_nshmm.step.target import Target
+from pymc_nshmm.step.transforms import ForwardTransforms
 from pymc_nshmm.step.updates.missing import imputer
-from pymc_nshmm.step.writer import Writer
-from pymc_nshmm.upstream.frames import arguments_of
+from pymc_nshmm.upstream.compound import end_draws_with, samplers_in_cycle
+from pymc_nshmm.upstream.frames import Arguments
+from pymc_nshmm.upstream.hooks import before
+from pymc_nshmm.upstream.sample_call import SampleCall, model_being_assigned, running_sample_call
 
-# Up to these numbers of steps times states, a draw gets a second and a third sweep.
-CHEAP_TABLES = (30_000, 5_000)
 # Comparing a path with the pivot costs a pass over it, so only some draws are compared.
 DRIFT_INTERVAL = 20
+
+type Snapshot = tuple[np.ndarray, np.ndarray, int]
+
+
+@dataclass(kw_only=True)
+class SemiMarkovGibbsState(StepMethodState):
+    """PyMC's `sampling_state`: the attributes of the step that its following draws depend on."""
+
+    moves: list[str] = field(metadata={"frozen": True})
+    tune: bool
+    collapsed: TuningState
+    alignment: AlignmentState
+    _snapshot: Snapshot | None
+    _stream: np.ndarray
+    _chain: int
+    _draw: int
+    _tuning_draws: int
+    _written: list[bytes]
 
 
 class SemiMarkovGibbs(BlockedStep):
@@ -58,7 +83,8 @@ class SemiMarkovGibbs(BlockedStep):
         them (Adler 1981): they reflect them across their conditional distribution, to mix faster.
     search : bool
         Whether each chain first looks for a good mode, and numbers its states like the others.
-        Variables with `initvals` keep them.
+        Variables with `initvals` keep them. In your own loop over `step`, pass False to start
+        from your first point as it is.
 
     Examples
     --------
@@ -75,8 +101,8 @@ class SemiMarkovGibbs(BlockedStep):
         "n_stays": (int, []),
         "near_cap": (bool, []),
         "labels_drifted": (float, []),
-    } | {name: (float, []) for name in NOTHING_PROPOSED}
-    _state_class = GibbsState
+    } | {name: (float, []) for name in acceptance_stats()}
+    _state_class = SemiMarkovGibbsState
 
     def __init__(
         self,
@@ -91,10 +117,7 @@ class SemiMarkovGibbs(BlockedStep):
         rng: Any = None,
     ) -> None:
         self.moves = [moves] if isinstance(moves, str) else list(moves)
-        if not set(self.moves) - {"swap"} or not set(self.moves) <= set(MOVES):
-            raise ValueError(
-                f"`moves` must be some of {MOVES}, and not only a swap, but is {moves!r}."
-            )
+        check_names(self.moves)
         if sweeps is not None:
             require_count(sweeps, "sweeps", 1)
         self.model = pm.modelcontext(model).root
@@ -106,190 +129,248 @@ class SemiMarkovGibbs(BlockedStep):
                 'Set pytensor.config.floatX = "float64" before building the model.',
                 stacklevel=2,
             )
-        self._build()
-        self.setup_chain(np.random.default_rng(rng), 0, 0)
-        self._join_call()
-
-    @property
-    def vars(self) -> list[Variable]:
-        # The one thing that every `pm.sample` reads, in its own process, of a step built earlier.
-        self._join_call()
-        return self._vars
-
-    @property
-    def sampling_state(self) -> GibbsState:
-        return super().sampling_state
-
-    @sampling_state.setter
-    def sampling_state(self, state: GibbsState) -> None:
-        BlockedStep.sampling_state.fset(self, state)
-        self.sampler.random = Randomness(self.rng, self.sampler.random.stream)
-
-    def _join_call(self) -> None:
-        """Do once what the chains of a `pm.sample` call share."""
-        arguments = arguments_of("sample")
-        if "rngs" not in arguments or (self._call and self._call.rngs is arguments["rngs"]):
-            return
-        if not self.sampler.plan.likelihood.is_current():
-            self._build()
-        check_sweeps(self.sampler.plan, arguments, self.moves)
-        check_storage(self.sampler.plan, arguments)
-        call = Call(arguments, self.model)
-        self.starts = Starts(self.sampler, call, self._searches and self.moves_path)
-        self._call: Call | None = call
-
-    def _build(self) -> None:
-        model, plan = self.model, take_plan(self.model)
-        spec = plan.spec
-        wanted = [
-            model[v] if isinstance(v, str) else model.values_to_rvs.get(v, v)
-            for v in self._wanted or plan.variables
-        ]
-        if strangers := [str(v) for v in wanted if v not in plan.variables]:
-            raise ValueError(
-                f"`vars` holds {', '.join(strangers)}, for which SemiMarkovGibbs has no exact "
-                "update. Leave them out, and PyMC's own samplers take them."
-            )
-        self.owned = [v for v in model.free_RVs if v in wanted + spec.missing + plan.determined]
-        self.others = [v for v in model.free_RVs if v not in self.owned]
-        # Their bounds, and so their transformed values, may move with the path.
-        self._latent = [v for v in self.others if v in spec.dependents]
-        self._vars = [model.rvs_to_values[v] for v in self.owned]
-        self.var_names = tuple(v.name for v in self._vars)
-        self.sampler = Sampler(plan)
-        self.updates = plan.updates(self.owned)
-        self.imputers = [imputer(variable, spec) for variable in spec.missing]
-        self.moves_path = spec.path in self.owned
-        self.sweeps = self._sweeps or 1 + sum(self.sampler.table.size <= n for n in CHEAP_TABLES)
-        self._call, self.starts = None, Starts(self.sampler, None)
-        self._writer = Writer([v for v in self.owned if v not in spec.missing], model)
-        self._jacobian = Jacobian(plan)
-        self._rates = [u for u in self.updates if isinstance(u, Conjugate) and u.proposed]
-        names = [variable.name for update in self.updates for variable in update.variables]
-        self.glide = Glide(
-            names if self.moves_path and "path" in self.moves else [], self._writer.can_hold
-        )
-        p = plan.chain.p
-        learnt = "table" not in plan.chain.pools or any(
-            map(value_parents, ([source.root] for source in plan.chain.pools["table"].sources))
-        )
-        self._near_cap = 0.9 * p.cap if learnt and p.cap < longest_sequence(p.bounds) else np.inf
+        self.rng = np.random.default_rng(rng)
+        self._read_model()
+        self._prepare(running_sample_call())
+        self._reset_chain(chain=0, tune=0)
 
     @staticmethod
     def competence(var: Variable, has_grad: bool) -> Competence:
         return Competence.IDEAL if claims(var) else Competence.INCOMPATIBLE
 
+    # What is fixed for a model and its data, for a call of `pm.sample`, and for a chain.
+
+    def _read_model(self) -> None:
+        """Split the free variables into `owned` and `others`, and precompute all that is fixed."""
+        model, conjugacy = self.model, take_conjugacy(self.model)
+        spec = conjugacy.spec
+        wanted = [
+            model[v] if isinstance(v, str) else model.values_to_rvs.get(v, v)
+            for v in self._wanted or conjugacy.claimed
+        ]
+        if unclaimed := [str(v) for v in wanted if v not in conjugacy.claimed]:
+            raise ValueError(
+                f"`vars` holds {', '.join(unclaimed)}, for which SemiMarkovGibbs has no exact "
+                "update. Leave them out, and PyMC's own samplers take them."
+            )
+        wanted += spec.missing + conjugacy.determined
+        self.owned = [v for v in model.free_RVs if v in wanted]
+        self.others = [v for v in model.free_RVs if v not in wanted]
+        self.vars = [model.rvs_to_values[v] for v in self.owned]
+        self.var_names = tuple(v.name for v in self.vars)
+        self.moves_path = spec.path in self.owned
+
+        self.target = target = Target(conjugacy)
+        self.updates = conjugacy.updates(self.owned)
+        self.imputers = [imputer(variable, spec) for variable in spec.missing]
+        self.sweeps = self._sweeps or default_sweeps(target)
+        self._starts = Starts(target, self._searches and self.moves_path, call=None)
+        self._forward = ForwardTransforms([v for v in self.owned if v not in spec.missing], model)
+        self._jacobian = Jacobian(conjugacy)
+        self._others_entries = target.layout.entries(v for v in self.others if v is not spec.path)
+        # Their bounds, and so their transformed values, may move with the path.
+        self._latent = [v for v in self.others if v in spec.dependents]
+        self._near_cap = _stay_near_cap(target)
+
+    def _prepare(self, call: SampleCall | None) -> None:
+        """Do once what the chains of a call of `pm.sample` share. Outside one, `call` is None."""
+        self._process = os.getpid()
+        if not self.target.likelihood.is_current():
+            self._read_model()
+        earlier = self._starts.call
+        if call is earlier or (call is not None and call.is_same_call(earlier)):
+            return
+        self.state: GibbsState | None = None  # an earlier chain's is of no use to this call's
+        if call is not None:
+            check_sweeps(self.target, call, [MOVES[name] for name in self.moves])
+            check_storage(self.target, call)
+        self._starts = Starts(self.target, self._searches and self.moves_path, call)
+
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        if not self.sampler.plan.likelihood.is_current():
-            self._build()
-        self.sampler.random, self.sampler.width = Randomness.of(self.rng), FIRST_WIDTH
+        # A chain's own process may not see the call, and goes on with what its parent prepared.
+        if os.getpid() == self._process or self._starts.call is None:
+            self._prepare(running_sample_call())
+        call = self._starts.call
+        self._reset_chain(chain=call.chain_of(self.rng) if call else 0, tune=tune)
+        self._end_each_draw()
+
+    def _reset_chain(self, chain: int, tune: int) -> None:
+        """Make afresh all that belongs to one chain: PyMC may run several on shallow copies."""
+        self.state = None  # until the chain has started
+        self._stream = Randomness.of(self.rng).stream
         self.tune, self._tuning_draws = tune > 0, tune
-        self._chain = self._call.chain_of(self.rng) if self._call else 0
-        self._draw = 0
-        # The step's own variables as it last wrote them; empty until the chain has started.
-        self._written: list[bytes] = []
-        self.glide.seen, self.glide.directions = [], []
-        take_place(self)
+        self._chain, self._draw = chain, 0
+        self._written: list[bytes] = []  # the step's own variables, as it last wrote them
+        self.alignment = Alignment(self.target, pivot=None)
+        conjugate = [variable for update in self.updates for variable in update.variables]
+        names = self.moves if self.moves_path else []
+        self.collapsed = CollapsedMetropolis(self.target, conjugate if "path" in names else [])
+        self.schedule = schedule(self.target, self.updates, names, self.collapsed, self.sweeps)
+
+    def _end_each_draw(self) -> None:
+        """Among other samplers, open the chain and come last in each draw.
+
+        One that ran first would meet a path from the prior, which the data may rule out. One that
+        ran last would leave the step's densities behind the stored draw.
+        """
+        # The variables may be shared between instances, and then the path's comes last.
+        if ours := [step for step in samplers_in_cycle() if isinstance(step, SemiMarkovGibbs)]:
+            last = max(ours, key=lambda step: step.moves_path)
+            end_draws_with(last, last.start)
+
+    # One draw.
 
     def start(self, point: Values) -> Values:
         """Return where the chain starts, given PyMC's initial point; later, the point itself."""
-        if self._written:
+        if self.state is not None:
             return point
-        values = self.sampler.symmetry.transformed.from_point(self.model.free_RVs, point, {})
-        self.starts.check_path(values)
-        self.sampler.load(self.starts.begin(values, self._chain))
-        self._impute()
-        return self._write(point, self.others)
+        self.state, pivot = self._starts.begin(self._values_at(point), self._chain, self._random)
+        self.alignment = Alignment(self.target, pivot)
+        values, _ = self._imputed(self.state)
+        return self._write(point, values, self.others)
 
     def step(self, point: Values) -> tuple[Values, list[dict[str, Any]]]:
         point = self.start(point)
-        self._read(point)
-        acceptance, likelihood = Acceptance(), np.nan
-        for sweep in range(self.sweeps):
-            likelihood = self._sweep(sweep, acceptance)
-        shares = acceptance.shares()
-        renumbered = shares["swap_acceptance"] > 0
+        assert self.state is not None
+        self.state = self._read(self.state, point)
+        others_before = self.state.parameters[self._others_entries]
+        acceptance = self._run_moves()
+        state = self.state
+        # A swap of states, say, also moves the variables of other samplers.
+        moved_others = state.parameters[self._others_entries].tobytes() != others_before.tobytes()
         self._draw += 1
         if self._draw <= self._tuning_draws:
-            renumbered |= self._tune()
-        imputed = self._impute()
-        point = self._write(point, self.others if renumbered else self._latent)
-        return point, [self._statistics(point, likelihood, imputed) | shares]
+            state, renumbered = self._tune(state)
+            moved_others |= renumbered
+        self.state = state
+        values, imputed_density = self._imputed(state)
+        point = self._write(point, values, self.others if moved_others else self._latent)
+        return point, [self._sample_stats(state, point, values, imputed_density) | acceptance]
 
-    def _read(self, point: Values) -> None:
-        sampler, transformed = self.sampler, self.sampler.symmetry.transformed
+    @property
+    def _random(self) -> Randomness:
+        return Randomness(self.rng, self._stream)
+
+    def _values_at(self, point: Values) -> Values:
+        values = self.target.transformed.from_point(self.model.free_RVs, point, {})
+        check_path(self.target.spec, values, self.target.n_steps)
+        return values
+
+    def _read(self, state: GibbsState, point: Values) -> GibbsState:
+        """The state with what the caller, or other samplers, have changed in the point."""
+        target = self.target
+        # Reading back what the step itself wrote would change the last digits.
         if self._written != [point[name].tobytes() for name in self.var_names]:
-            values = transformed.from_point(self.model.free_RVs, point, {})
-            self.starts.check_path(values)
-            sampler.load(values)
-        elif self.others:
-            sampler.values = transformed.from_point(self.others, point, sampler.values)
-            if self.moves_path:
-                sampler.chain.read(sampler.values)
-            else:
-                sampler.load(sampler.values)  # another sampler has moved the path
+            return target.with_values(state, self._values_at(point), emissions=not self.updates)
+        if not self.others:
+            return state
+        values = target.transformed.from_point(self.others, point, target.values(state))
+        if self.moves_path:
+            return target.with_parameters(state, values, emissions=not self.updates)
+        return target.with_values(state, values, emissions=not self.updates)
 
-    def _sweep(self, sweep: int, acceptance: Acceptance) -> float:
-        """Return the log-likelihood with the path summed out; NaN without the "path" move."""
-        sampler, likelihood = self.sampler, np.nan
-        # One fresh sweep a draw keeps the tails mixing, which reflections alone would not.
-        sampler.update(self.updates, overrelax=sweep > 0)
-        if self.updates or sweep == 0:
-            sampler.read()
-        for update in self._rates:
-            acceptance.add("duration", update.accepted, update.proposed)
-        for move in self.moves if self.moves_path else ():
-            if move == "path":
-                likelihood = sampler.draw_path()
-                if self.glide.directions:
-                    moved, likelihood = self.glide.move(sampler, likelihood)
-                    acceptance.add("glide", moved)
-            elif move != "swap":
-                acceptance.add(move, sampler.move_locally(move))
-            elif (swapped := sampler.swap()) is not None:
-                acceptance.add(move, swapped)
-                if swapped and not np.isnan(likelihood):
-                    likelihood = sampler.log_likelihood()
-        return likelihood
+    def _run_moves(self) -> dict[str, float]:
+        """Make one draw's moves. Return each acceptance stat, or NaN if nothing was proposed."""
+        assert self.state is not None
+        random, stats = self._random, acceptance_stats()
+        accepted, proposed = dict.fromkeys(stats, 0.0), dict.fromkeys(stats, 0.0)
+        for move in self.schedule:
+            outcome = move(self.state, random)
+            self.state = outcome.state
+            if move.stat is not None:
+                accepted[move.stat] += outcome.accepted
+                proposed[move.stat] += outcome.proposed
+        return {stat: accepted[stat] / n if n else np.nan for stat, n in proposed.items()}
 
-    def _impute(self) -> float:
-        return sum(missing.redraw(self.sampler.values, self.rng) for missing in self.imputers)
+    def _tune(self, state: GibbsState) -> tuple[GibbsState, bool]:
+        """Learn from a tuning draw. Return the state, and whether it was renumbered."""
+        order = self.alignment.record(state.path, self._draw, self._tuning_draws)
+        if order is not None:
+            state = self.target.renumbered(state, order)
+            self.collapsed.tuning_draws.clear()
+        if self._draw > self._tuning_draws // 3:
+            self.collapsed.record(state)
+        if self._draw == self._tuning_draws:
+            self.collapsed.learn()
+        return state, order is not None
 
-    def _write(self, point: Values, others: list[Variable]) -> Values:
-        """The point with the step's own variables, and some of the others, as they now are."""
-        sampler = self.sampler
-        point = point | self._writer.to_point(sampler.values)
-        if changed := others + sampler.spec.missing:
-            point |= sampler.symmetry.transformed.to_point(changed, sampler.values)
+    def _imputed(self, state: GibbsState) -> tuple[Values, float]:
+        """The state's values with the missing readings drawn, and the log density of those.
+
+        Every move integrates them out, so the draws need not go back into the state.
+        """
+        values = self.target.values(state)
+        return values, sum(missing.redraw(values, self.rng) for missing in self.imputers)
+
+    def _write(self, point: Values, values: Values, others: list[Variable]) -> Values:
+        """The point with the step's own variables, and these others, at `values`."""
+        point = point | self._forward.to_point(values)
+        if rest := others + self.target.spec.missing:
+            point |= self.target.transformed.to_point(rest, values)
         self._written = [point[name].tobytes() for name in self.var_names]
         return point
 
-    def _tune(self) -> bool:
-        """Note a tuning draw. True if the states were renumbered."""
-        renumbered = self.starts.align(self._draw, self._tuning_draws)
-        if renumbered:
-            self.glide.seen.clear()
-        if self._draw > self._tuning_draws // 3:
-            self.glide.watch(self.sampler.values)
-        if self._draw == self._tuning_draws:
-            self.glide.learn()
-        return renumbered
-
-    def _statistics(self, point: Values, likelihood: float, imputed: float) -> dict[str, Any]:
-        sampler, kept = self.sampler, self._draw - self._tuning_draws
-        prior, jacobian = sampler.log_prior()
+    def _sample_stats(
+        self, state: GibbsState, point: Values, values: Values, imputed_density: float
+    ) -> dict[str, Any]:
+        """All but the acceptances. docs/sampling.md defines them."""
+        prior, jacobian = self.target.log_prior(state)
+        joint = self.target.log_path_and_readings(state) + prior
+        kept = self._draw - self._tuning_draws
         compared = kept > 0 and kept % DRIFT_INTERVAL == 0
-        joint = sampler.log_path_and_readings() + prior
         return {
-            "lp": joint + imputed + jacobian + self._jacobian(point, sampler.values),
+            "lp": joint + imputed_density + jacobian + self._jacobian(point, values),
             "log_joint": joint,
-            "log_marginal": likelihood + prior + jacobian,
-            "n_stays": sampler.chain.n_stays,
-            "near_cap": bool(sampler.chain.longest_stay >= self._near_cap),
-            "labels_drifted": float(self.starts.has_drifted()) if compared else np.nan,
+            "log_marginal": state.log_likelihood + prior + jacobian,
+            "n_stays": state.counts.n_stays,
+            "near_cap": bool(state.counts.longest_stay >= self._near_cap),
+            "labels_drifted": float(self.alignment.has_drifted(state.path)) if compared else np.nan,
         }
+
+    @property
+    def _snapshot(self) -> Snapshot | None:
+        """The parameters, path and width of tables, from which the rest of `state` follows."""
+        if self.state is None:
+            return None
+        return self.state.parameters, self.state.path, self.state.scratch.width.item()
+
+    @_snapshot.setter
+    def _snapshot(self, snapshot: Snapshot | None) -> None:
+        self.state = None
+        if snapshot is not None:
+            parameters, path, width = snapshot
+            values = self.target.layout.unflatten(parameters) | {self.target.spec.path.name: path}
+            self.state = self.target.new_state(values)
+            self.state.scratch.width[0] = width
+
+
+def _stay_near_cap(target: Target) -> float:
+    """The length from which a stay is `near_cap`; infinite if the cap cannot be at fault."""
+    term, chain = target.chain_term, target.chain_term.example
+    is_fixed_table = "table" in term.pools and "table" not in term.learnt
+    if is_fixed_table or chain.cap >= longest_sequence(chain.bounds):
+        return np.inf
+    return 0.9 * chain.cap
+
+
+def _prepare_steps(steps: Any) -> None:
+    """Tell each of our steps within ``step=`` of the running call, before its chains part."""
+    if isinstance(steps, SemiMarkovGibbs):
+        steps._prepare(running_sample_call())
+    elif isinstance(steps, CompoundStep):
+        _prepare_steps(steps.methods)
+    elif isinstance(steps, list | tuple):
+        for step in steps:
+            _prepare_steps(step)
+
+
+def _before_assignment(arguments: Arguments) -> None:
+    if free_paths(model_being_assigned()):
+        _prepare_steps(arguments["step"])
 
 
 # First in the list, because a tie for a Dirichlet or Gamma variable goes to the earliest.
 STEP_METHODS.insert(0, SemiMarkovGibbs)
+# PyMC calls no method of a step that was built earlier until each chain has its own process.
+before("pymc.sampling.mcmc.assign_step_methods", _before_assignment)

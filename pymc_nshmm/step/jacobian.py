@@ -7,7 +7,7 @@ from pymc.distributions.transforms import CholeskyCovTransform, log, simplex
 
 from pymc_nshmm.spec.densities import with_data
 from pymc_nshmm.spec.evaluate import Values, compile_values
-from pymc_nshmm.step.plan import Plan
+from pymc_nshmm.step.updates.conjugacy import Conjugacy
 
 
 class Jacobian:
@@ -16,16 +16,16 @@ class Jacobian:
     For the common transforms that is linear in the transformed values, and needs no graph.
     """
 
-    def __init__(self, plan: Plan) -> None:
-        model, graphs = plan.spec.model, []
+    def __init__(self, conjugacy: Conjugacy) -> None:
+        model, graphs = conjugacy.spec.model, []
         self.constant = 0.0
         self.slopes: dict[str, np.ndarray] = {}
         for variable in model.free_RVs:
             transform, value = model.rvs_to_transforms[variable], model.rvs_to_values[variable]
-            shape = plan.example[variable.name].shape
-            if transform is None or variable in plan.determined:
+            shape = conjugacy.example[variable.name].shape
+            if transform is None or variable in conjugacy.determined:
                 continue
-            if variable in plan.conjugate_variables:
+            if variable in conjugacy.variables:
                 if isinstance(transform, type(simplex)):
                     self.constant += np.prod(shape[:-1]) * np.log(shape[-1])
                 elif isinstance(transform, CholeskyCovTransform):
@@ -45,6 +45,7 @@ class Jacobian:
             self._rest = compile_values([sum(graphs)], [*model.free_RVs, *transformed])
 
     def __call__(self, point: Values, values: Values) -> float:
+        """At PyMC's transformed `point`, whose untransformed form is `values`."""
         total = self.constant
         for name, slopes in self.slopes.items():
             total += slopes.dot(point[name].ravel())

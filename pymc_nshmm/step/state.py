@@ -1,42 +1,73 @@
-"""All that the following draws of a chain depend on, as PyMC's `sampling_state` holds it."""
+"""Where one chain is, as arrays that compiled code could take as they are."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from pymc.step_methods.compound import StepMethodState
-from pymc.step_methods.state import DataClassState
+from pytensor.graph.basic import Variable
 
+from pymc_nshmm.inference import Counts, Parameters, Workspace
 from pymc_nshmm.spec.evaluate import Values
 
 
-@dataclass(kw_only=True)
-class SamplerState(DataClassState):
-    stream: np.ndarray
-    width: int
-    values: Values  # reading them back from the transformed point would change the last digits
+class PathCounts(NamedTuple):
+    """The sufficient statistics of a path for the chain's parameters."""
+
+    tables: Counts  # how often it uses each first state, weight and stay length
+    n_stays: int
+    longest_stay: int  # of those that can end; 0 in a plain HMM
 
 
-@dataclass(kw_only=True)
-class StartsState(DataClassState):
-    pivot: np.ndarray | None
-    aligns: bool
-    agreement: np.ndarray
+class Scratch(NamedTuple):
+    """What the forward pass overwrites. All the states of one chain share it."""
+
+    workspace: Workspace
+    width: np.ndarray  # (1,) integer: how many stay lengths the next pass tabulates at first
 
 
-@dataclass(kw_only=True)
-class GlideState(DataClassState):
-    seen: list[np.ndarray]
-    directions: list[np.ndarray]
+class GibbsState(NamedTuple):
+    """A point of the posterior over T steps and N states, and what follows from it.
+
+    Never write to its arrays, but for `scratch`. `Target.with_parameters` and `Target.with_path`
+    return a new state whose fields agree with each other, and leave the old one valid. So a
+    proposal is rejected by returning the state that it came from.
+    """
+
+    parameters: np.ndarray  # (P,) every free variable but the path, untransformed; see `Layout`
+    path: np.ndarray  # (T,) integers
+    log_emissions: np.ndarray  # (T, N), and -inf where `known_states` rules a state out
+    chain: Parameters  # the initial probabilities, weights and durations, as numbers
+    counts: PathCounts
+    log_likelihood: float  # with the path summed out; NaN if no pass has run at these parameters
+    scratch: Scratch
 
 
-@dataclass(kw_only=True)
-class GibbsState(StepMethodState):
-    moves: list[str] = field(metadata={"frozen": True})
-    tune: bool
-    sampler: SamplerState
-    starts: StartsState
-    glide: GlideState
-    _chain: int
-    _draw: int
-    _tuning_draws: int
-    _written: list[bytes]
+class Layout:
+    """Where each of some variables lies in one flat vector of floats."""
+
+    def __init__(self, variables: Sequence[Variable], example: Values) -> None:
+        self.size = 0
+        self._places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        for variable in variables:
+            value = example[variable.name]
+            self._places[variable.name] = slice(self.size, self.size + value.size), value.shape
+            self.size += value.size
+        self._other_dtypes = {v.name: v.dtype for v in variables if v.dtype != "float64"}
+
+    def flatten(self, values: Values) -> np.ndarray:
+        """A new (P,) vector of the variables' values. Other entries of `values` are ignored."""
+        if not self._places:
+            return np.empty(0)
+        return np.concatenate([values[name] for name in self._places], axis=None, dtype=float)
+
+    def unflatten(self, vector: np.ndarray) -> Values:
+        """Each variable by name, in its own shape and dtype. Those of float64 are views."""
+        values = {name: vector[span].reshape(shape) for name, (span, shape) in self._places.items()}
+        for name, dtype in self._other_dtypes.items():
+            values[name] = values[name].astype(dtype)
+        return values
+
+    def entries(self, variables: Iterable[Variable]) -> np.ndarray:
+        """The positions in the vector of these variables' entries, in their order."""
+        spans = [self._places[variable.name][0] for variable in variables]
+        return np.array([k for span in spans for k in range(span.start, span.stop)], np.intp)

@@ -13,15 +13,15 @@ def make_step(model, variables=None, **options):
 
 
 def point_at(step, **values):
-    values = step.sampler.plan.example | {name: np.asarray(v) for name, v in values.items()}
-    return step.sampler.symmetry.transformed.to_point(step.model.free_RVs, values)
+    values = step.target.conjugacy.example | {name: np.asarray(v) for name, v in values.items()}
+    return step.target.transformed.to_point(step.model.free_RVs, values)
 
 
 def run(step, point, draws):
     """Yield the untransformed values after each step."""
     for _ in range(draws):
         point, _ = step.step(point)
-        yield step.sampler.snapshot()
+        yield step.target.values(step.state)
 
 
 def assert_averages(draws, expected, batches=None, names=None):

@@ -1,5 +1,7 @@
 """Beside PyMC's samplers: what they see first, and the density of the draw that is stored."""
 
+from copy import copy
+
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -123,6 +125,23 @@ def test_lp_is_the_models_density_at_the_stored_draw(order):
         values = {name: draws.values[at] for name, draws in idata.posterior.items()}
         expected = np.array(evaluate(densities, transformed.to_point(model.free_RVs, values)))
         assert [stats["lp"].values[at], stats["log_joint"].values[at]] == pytest.approx(expected)
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_shallow_copies_run_separate_chains():
+    """PyMC makes them beside a population sampler, and takes their draws in turn."""
+    model = levels()
+    step, point = ns.SemiMarkovGibbs(model=model, search=False), model.initial_point()
+
+    def last_points(seeds):
+        steps, points = [copy(step) for _ in seeds], [point for _ in seeds]
+        for each, seed in zip(steps, seeds, strict=True):
+            each.setup_chain(np.random.default_rng(seed), 0, 3)
+        for _ in range(3):
+            points = [each.step(own)[0] for each, own in zip(steps, points, strict=True)]
+        return points
+
+    np.testing.assert_equal(last_points([0, 1]), last_points([0]) + last_points([1]))
 
 
 @pytest.mark.usefixtures("interpreted")

@@ -8,7 +8,7 @@ from scipy import stats
 
 import pymc_nshmm as ns
 from pymc_nshmm.kernels.conjugate.variates import move_dirichlets, move_gammas
-from pymc_nshmm.step.sampler import Sampler
+from pymc_nshmm.step.moves.exact_updates import ExactUpdates
 from tests.step.exact import make_step, point_at, run
 from tests.step.test_starts import experiment, papers_model
 
@@ -88,7 +88,7 @@ MODELS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_overrelaxation_does_not_buy_means_with_tails_or_spreads(name, monkeypatch):
-    model, update = MODELS[name](), Sampler.update
+    model = MODELS[name]()
     options = {"chains": 4, "cores": 1, "random_seed": 0, "progressbar": False}
     options["var_names"] = [variable.name for variable in model.free_RVs if variable.name != "z"]
 
@@ -101,7 +101,10 @@ def test_overrelaxation_does_not_buy_means_with_tails_or_spreads(name, monkeypat
         return np.array([min(x.min().item() for x in s.data_vars.values()) for s in sizes]) / 20_000
 
     overrelaxed = efficiency()
-    monkeypatch.setattr(Sampler, "update", lambda self, updates, **_: update(self, updates))
+    monkeypatch.setattr(
+        "pymc_nshmm.step.moves.sweeps.ExactUpdates",
+        lambda target, updates, overrelax: ExactUpdates(target, updates, overrelax=False),
+    )
     fresh = efficiency()
     print(f"\n{name}: overrelaxed {overrelaxed.round(2)}, fresh {fresh.round(2)}")
     assert (overrelaxed > 0.85 * fresh).all()  # an estimate of ESS from these runs errs by about 3%

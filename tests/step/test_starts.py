@@ -14,6 +14,7 @@ from scipy.optimize import linear_sum_assignment
 import pymc_nshmm as ns
 from pymc_nshmm.step import storage
 from pymc_nshmm.step.starts.labellings import agreement
+from pymc_nshmm.step.starts.search import Search
 
 QUICK = {"draws": 100, "tune": 60, "chains": 2, "cores": 1, "progressbar": False, "random_seed": 1}
 UNCHECKED = QUICK | {"compute_convergence_checks": False}
@@ -182,7 +183,64 @@ def test_a_step_built_by_hand_serves_several_calls(caplog):
         for start in ([70, 60, 50], [60, 50, 70]):
             idata = pm.sample(step=step, initvals={"mean": start}, **UNCHECKED)
             np.testing.assert_allclose(idata.posterior["mean"].mean("draw"), [start] * 2, atol=1)
+    # A loop of the user's own owes nothing to the last call's `initvals`.
+    np.testing.assert_allclose(first_draw(step, 0)["mean"], [50, 60, 70], atol=1.5)
     assert not said(caplog)
+
+
+def first_draw(step, seed, **changes):
+    """Of a chain in a loop of the user's own."""
+    step.setup_chain(np.random.default_rng(seed), 0, 1)
+    return step.step(step.model.initial_point(random_seed=0) | changes)[0]
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """The searches that have run in this process."""
+    runs, run = [], Search.run
+    monkeypatch.setattr(Search, "run", lambda search: runs.append(search) or run(search))
+    return runs
+
+
+def test_chains_search_and_number_their_states_alike_outside_pm_sample(searches):
+    with pm.Model():
+        truth = three_levels(pm.Normal("mean", 60, 20, shape=3))
+        step, other = ns.SemiMarkovGibbs(sweeps=1), ns.SemiMarkovGibbs(sweeps=1)
+        unsearched = ns.SemiMarkovGibbs(sweeps=1, search=False)
+    assert step.vars and not searches
+    for seed in range(4):
+        assert (first_draw(step, seed)["z"] == truth).mean() > 0.97
+    assert len(searches) == 4 + 1
+    np.testing.assert_equal(first_draw(other, 3), first_draw(step, 3))
+    searches.clear()
+    assert (first_draw(unsearched, 0)["z"] == truth).mean() < 0.9 and not searches
+
+
+def test_an_initval_in_the_model_numbers_the_states_outside_pm_sample():
+    with pm.Model():
+        three_levels(pm.Normal("mean", 60, 20, shape=3, initval=[70, 50, 60]))
+        point = first_draw(ns.SemiMarkovGibbs(), 0)
+    np.testing.assert_allclose(point["mean"], [70, 50, 60], atol=1.5)
+
+
+def test_a_first_point_may_allow_data_that_the_default_rules_out():
+    with pm.Model():
+        z = ns.MarkovChain("z", [0.5, 0.5], np.full((2, 2), 0.5), shape=6)
+        top = pm.Exponential("top", 1, shape=2)
+        pm.Uniform("y", 0, top[z], observed=np.linspace(0.1, 3, 6))
+        point = first_draw(ns.SemiMarkovGibbs(), 0, top_log__=np.log([4.0, 5.0]))
+    assert np.exp(point["top_log__"]).max() > 3
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_the_pivot_is_found_once_before_the_chains_part(by_hand, searches):
+    with pm.Model():
+        three_levels(pm.Normal("mean", 60, 20, shape=3))
+        for cores, in_this_process in [(1, 1 + 2), (2, 1)]:
+            searches.clear()
+            step = ns.SemiMarkovGibbs() if by_hand else None
+            pm.sample(step=step, **UNCHECKED | {"draws": 1, "tune": 0, "cores": cores})
+            assert len(searches) == in_this_process
 
 
 def test_weights_with_nothing_free_never_go_to_nuts():

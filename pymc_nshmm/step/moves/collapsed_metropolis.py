@@ -1,72 +1,106 @@
-"""A Metropolis move with the path summed out, along directions in which Gibbs sweeps crawl.
+"""A Metropolis move with the path summed out, along directions in which Gibbs sweeps mix slowly.
 
 Parameters and path can hold each other in place. The directions are learnt from the tuning
-draws and then fixed; a chain that mixes well has none, and pays nothing.
+draws and then fixed; a chain that mixes well has none, and pays nothing. The manual and the
+sample stats call this move a glide.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from pymc.step_methods.state import WithSamplingState
+from pymc.step_methods.state import DataClassState, WithSamplingState
+from pytensor.graph.basic import Variable
 
-from pymc_nshmm.spec.evaluate import Values
-from pymc_nshmm.step.sampler import Sampler
-from pymc_nshmm.step.state import GlideState
+from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.step.moves.move import Move, Outcome
+from pymc_nshmm.step.moves.whole_path import redraw_path
+from pymc_nshmm.step.state import GibbsState
+from pymc_nshmm.step.target import Target
+from pymc_nshmm.step.transforms import ForwardTransforms
 
-BATCH, BATCHES, MOST_DIRECTIONS = 10, 60, 4
+BATCH_SIZE, FEWEST_BATCHES, MOST_BATCHES = 10, 20, 60
+MOST_DIRECTIONS = 4
+SLOW_AUTOCORRELATION = 0.6  # from one batch's mean to the next
+STEP_SIZES = (0.7, 2.0)  # in standard deviations of the batches' means
 
 
-class Glide(WithSamplingState):
-    """`inside(values)` says whether the named variables are within their supports."""
+@dataclass(kw_only=True)
+class TuningState(DataClassState):
+    tuning_draws: list[np.ndarray]
+    directions: list[np.ndarray]
 
-    _state_class = GlideState
 
-    def __init__(self, names: Sequence[str], inside: Callable[[Values], bool]) -> None:
-        self.names, self.inside = names, inside
-        self.seen: list[np.ndarray] = []
+class CollapsedMetropolis(Move, WithSamplingState):
+    """Propose the E entries of `variables` by a random walk, and a whole path given them.
+
+    The path's proposal is its exact conditional, so it cancels from the acceptance ratio. That
+    needs the state's `log_likelihood`, so this move follows `WholePath`.
+
+    Attributes
+    ----------
+    tuning_draws, directions : list of (E,) arrays
+        Only `record` and `learn` change them, between the draws of tuning.
+    """
+
+    stat = "glide_acceptance"
+    _state_class = TuningState
+
+    def __init__(self, target: Target, variables: Sequence[Variable]) -> None:
+        super().__init__(target)
+        self.entries = target.layout.entries(variables)
+        self.transforms = ForwardTransforms(variables, target.spec.model)
+        self.tuning_draws: list[np.ndarray] = []
         self.directions: list[np.ndarray] = []
 
-    def watch(self, values: Values) -> None:
-        self.seen.append(np.concatenate([[], *(values[name] for name in self.names)], axis=None))
-        del self.seen[: -BATCH * BATCHES]
+    def __call__(self, state: GibbsState, random: Randomness) -> Outcome:
+        if not self.directions:
+            return Outcome(state)
+        target, rng = self.target, random.rng
+        direction = self.directions[rng.integers(len(self.directions))]
+        parameters = state.parameters.copy()
+        parameters[self.entries] += direction * rng.standard_normal() * rng.choice(STEP_SIZES)
+        values = target.values(state._replace(parameters=parameters))
+        if self.transforms.in_support(values):
+            threshold = self._log_density(state) + np.log(rng.random())
+            proposal = redraw_path(target, target.with_parameters(state, values), random)
+            if self._log_density(proposal) > threshold:
+                return Outcome(proposal, accepted=1, proposed=1)
+        return Outcome(state, accepted=0, proposed=1)
+
+    def _log_density(self, state: GibbsState) -> float:
+        """Proposals are symmetric in the variables' own units, so there is no Jacobian."""
+        return state.log_likelihood + self.target.log_prior(state).density
+
+    def record(self, state: GibbsState) -> None:
+        """Keep a tuning draw, and forget those that are too old to be used."""
+        self.tuning_draws.append(state.parameters[self.entries])
+        del self.tuning_draws[: -BATCH_SIZE * MOST_BATCHES]
 
     def learn(self) -> None:
-        batches = len(self.seen) // BATCH
-        if batches >= BATCHES // 3 and self.names:
-            draws = np.array(self.seen)[-batches * BATCH :]
-            centred = draws - draws.mean(axis=0)
-            varies = centred.std(axis=0) > 1e-12 * np.abs(draws).max(axis=0)
-            means = centred.reshape(batches, BATCH, -1).mean(axis=1)
-            standard = means[:, varies] / centred[:, varies].std(axis=0)
-            for score in np.linalg.svd(standard, full_matrices=False)[0].T[:MOST_DIRECTIONS]:
-                if score[1:] @ score[:-1] > 0.6:  # the autocorrelation from batch to batch
-                    # A sum of differences of draws keeps zeros, row sums and symmetry.
-                    self.directions.append(score @ means / np.sqrt(batches) * varies)
-        self.seen.clear()
-
-    def move(self, sampler: Sampler, likelihood: float) -> tuple[bool, float]:
-        """Propose parameters, and a path given them. `likelihood` is the present one."""
-        rng, before = sampler.random.rng, sampler.snapshot()
-        direction = self.directions[rng.integers(len(self.directions))]
-        change = direction * rng.standard_normal() * rng.choice([0.7, 2.0])
-        proposal, low = dict(before), 0
-        for name in self.names:
-            high = low + before[name].size
-            proposal[name] = np.asarray(before[name] + change[low:high].reshape(before[name].shape))
-            low = high
-        if not self.inside(proposal):
-            return False, likelihood
-        threshold = _log_target(sampler, likelihood) + np.log(rng.random())
-        sampler.load(proposal)
-        sampler.read()
-        proposed = sampler.draw_path()
-        if _log_target(sampler, proposed) > threshold:
-            return True, proposed
-        sampler.load(before)
-        sampler.read()
-        return False, likelihood
+        """Fix the directions, from the draws that were recorded."""
+        self.directions = slow_directions(np.array(self.tuning_draws))
+        self.tuning_draws = []
 
 
-def _log_target(sampler: Sampler, likelihood: float) -> float:
-    """Proposals are symmetric in the variables' own units, so there is no Jacobian."""
-    return likelihood + sampler.log_prior()[0]
+def slow_directions(draws: np.ndarray) -> list[np.ndarray]:
+    """The (E,) directions along which a chain's successive `draws`, (D, E), move slowly.
+
+    The draws are cut into batches. A direction is a leading principal component of the batches'
+    standardised means whose scores are autocorrelated. Its length is their standard deviation.
+    """
+    batches = len(draws) // BATCH_SIZE
+    if batches < FEWEST_BATCHES or draws.size == 0:
+        return []
+    draws = draws[-batches * BATCH_SIZE :]
+    centred = draws - draws.mean(axis=0)
+    varies = centred.std(axis=0) > 1e-12 * np.abs(draws).max(axis=0)
+    means = centred.reshape(batches, BATCH_SIZE, -1).mean(axis=1)
+    standardised = means[:, varies] / centred[:, varies].std(axis=0)
+    scores = np.linalg.svd(standardised, full_matrices=False)[0].T[:MOST_DIRECTIONS]
+    # A sum of differences of draws keeps zeros, row sums and symmetry.
+    return [
+        np.where(varies, score @ means / np.sqrt(batches), 0.0)
+        for score in scores
+        if score[1:] @ score[:-1] > SLOW_AUTOCORRELATION
+    ]

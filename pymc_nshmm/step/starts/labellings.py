@@ -27,7 +27,7 @@ def agreement(wanted: np.ndarray, present: np.ndarray, n_states: int) -> np.ndar
 
 
 def _cluster(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """K-means, fitted to a sample."""
+    """(T,) labels of (T, F) points by k-means, fitted to a sample of them."""
     sample = points[rng.integers(len(points), size=min(len(points), MOST_CLUSTERED))]
     sample = sample + 1e-3 * rng.standard_normal(sample.shape, np.float32)  # breaks ties
     if len(sample) < count or points.shape[1] == 0:
@@ -50,7 +50,7 @@ def _windows(points: np.ndarray, width: int, spread: bool) -> np.ndarray:
 def first_labellings(
     features: np.ndarray, n_states: int, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, float]]:
-    """Labels, and the mean stay to assume with them."""
+    """For each of `KINDS`, (T,) labels from the (T, F) `features`, and a mean stay to assume."""
     longest = max(len(features) / n_states / 2, 2)
     for width, spread, mean_stay in KINDS:
         if width:
@@ -63,17 +63,21 @@ def first_labellings(
 
 
 def name_clusters(
-    labels: np.ndarray, table: np.ndarray, moves: np.ndarray, rng: np.random.Generator
+    labels: np.ndarray, table: np.ndarray, weights: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Renumber clusters to suit what tells states apart: first log emissions, and likely moves."""
-    n = len(moves)
+    """Renumber (T,) cluster labels to suit what tells the model's states apart.
+
+    That is the (T, N) `table` of log emissions at the initial values, and the (N, N) `weights` of
+    where a stay goes. The numbering is found by greedy swaps, from two starts.
+    """
+    n = len(weights)
     with np.errstate(invalid="ignore"):
         regret = np.nan_to_num(table - table.max(axis=1, keepdims=True)).clip(-20)
     fit = np.array([np.bincount(labels, regret[:, state], n) for state in range(n)])
     switches = agreement(labels[:-1], labels[1:], n) * (1 - np.eye(n))
 
     def merit(order: np.ndarray) -> float:
-        flow = switches[np.ix_(order, order)] * np.log(moves + 1e-3)
+        flow = switches[np.ix_(order, order)] * np.log(weights + 1e-3)
         return fit[range(n), order].sum() + flow.sum()
 
     def climb(order: np.ndarray) -> np.ndarray:
@@ -84,16 +88,20 @@ def name_clusters(
 
 
 def _halves(
-    steps: np.ndarray, features: np.ndarray, way: int, rng: np.random.Generator
+    steps: np.ndarray, features: np.ndarray, way: str, rng: np.random.Generator
 ) -> np.ndarray:
-    """Split a state's steps: by windows, or whole stays by their readings or their length."""
+    """Split a state's `steps` in two, and return a mask of one half.
+
+    `way` is "windows", to cluster steps by local means. Or whole stays are kept together, and
+    split by their "means", their means and "spreads", or their "lengths".
+    """
     points, stay = features[steps], np.cumsum(np.diff(steps, prepend=steps[0]) > 1)
-    if way == 0:
+    if way == "windows":
         return _cluster(_windows(points, 5, False), 2, rng) == 1
     lengths = np.bincount(stay)
-    if way == 3:
+    if way == "lengths":
         return lengths[stay] > lengths.mean()
-    points = _windows(points, 3, spread=way == 2)
+    points = _windows(points, 3, spread=way == "spreads")
     means = np.add.reduceat(points, np.cumsum(lengths) - lengths) / lengths[:, None]
     return _cluster(means[stay].astype(np.float32), 2, rng) == 1
 
@@ -101,17 +109,23 @@ def _halves(
 def rearrangements(
     path: np.ndarray, table: np.ndarray, features: np.ndarray, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    """Labellings with one state's steps given to another, and its label to half of a third."""
+    """Labellings with one state's steps given to another, and its label to half of a third.
+
+    `path` is (T,), `table` its (T, N) log emissions and `features` (T, F). The cheapest merges
+    and the most promising splits come first.
+    """
     n, table = table.shape[1], np.nan_to_num(table).clip(-1e9)
     fit = np.array([np.bincount(path, table[:, state], n) for state in range(n)]).T
     loss = np.diag(fit)[:, None] - fit + np.diag(np.full(n, np.inf))
     splits = []
     for state in range(n):
         steps = np.flatnonzero(path == state)
-        for way in range(4 if len(steps) > 3 else 0):
+        if len(steps) <= 3:
+            continue
+        for way in ("windows", "means", "spreads", "lengths"):
             half = _halves(steps, features, way, rng)
             if 0 < half.sum() < len(half):
-                # Promise: the gain in log-likelihood if each half had its own means and spreads.
+                # The gain in log-likelihood if each half had its own means and spreads.
                 parts = [steps, steps[half], steps[~half]]
                 whole, *own = (
                     len(p) * np.log(features[p].var(axis=0) + 1e-3).sum() / 2 for p in parts

@@ -36,7 +36,8 @@ class Optimiser:
         gradients = pt.grad(loss, self.free, disconnected_inputs="ignore")
         self.function = compile_values([loss, *gradients], [*self.free, *inputs.values()])
 
-    def update(self, values: Values, path: np.ndarray, random: object, overrelax: bool) -> None:
+    def improve(self, values: Values) -> None:
+        """Put better values of `variables` into `values`, with the path and all else held."""
         point = self.transformed.to_point(self.variables, values)
         shapes = [value.shape for value in point.values()]
         edges = np.cumsum([value.size for value in point.values()])[:-1]

@@ -4,7 +4,8 @@ Rough labellings of several kinds are each improved under a sticky HMM, and then
 itself. The best then tries merging two states to split another, until that stops paying.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from itertools import combinations, islice
 from typing import Any, NamedTuple
 
@@ -12,12 +13,14 @@ import numpy as np
 from pymc.distributions.transforms import Ordered
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.inference import ChainStructure, NumericChain, draw_path
+from pymc_nshmm.inference import ChainStructure, NumericChain, Parameters, draw_path
 from pymc_nshmm.kernels.conjugate.variates import next_seed
-from pymc_nshmm.spec.dependence import density_parents
+from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.spec.dependence import density_parents, value_parents
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.symmetry import best_match, swap_order
-from pymc_nshmm.step.sampler import Sampler
+from pymc_nshmm.step.moves.swap import propose_order
+from pymc_nshmm.step.moves.whole_path import redraw_path
 from pymc_nshmm.step.starts.features import features
 from pymc_nshmm.step.starts.labellings import (
     agreement,
@@ -26,24 +29,53 @@ from pymc_nshmm.step.starts.labellings import (
     rearrangements,
 )
 from pymc_nshmm.step.starts.optimiser import Optimiser
+from pymc_nshmm.step.state import GibbsState
+from pymc_nshmm.step.target import Target
+from pymc_nshmm.step.updates.update import Update
 
-FULL_EFFORT_STEPS = 20_000  # longer series make their modes plain, and their sweeps dear
+FULL_EFFORT_STEPS = 20_000  # longer series make their modes plain, and their sweeps slow
+OPTIMISER_COST = 10  # of a sweep that optimises emission parameters, in conjugate sweeps
 ORDER_BY_NATS = 20.0  # priors that prefer another numbering by less than this yield to `order_by`
+MEAN_STAY = 20  # assumed at first of a labelling that comes from a fitted path
+CHANGE_PENALTY = 30  # nats for each step at which a mended path leaves the given one
 
 
-class Found(NamedTuple):
-    score: float
+class Candidate(NamedTuple):
+    score: float  # the log density with the path summed out, averaged over a few sweeps
     values: Values
 
 
-class Search:
-    def __init__(self, sampler: Sampler) -> None:
-        self.sampler, plan, spec = sampler, sampler.plan, sampler.spec
-        self.n_steps, self.n_states = plan.likelihood.shape
-        self.features = features(spec, plan.example)
-        read = set().union(*map(density_parents, spec.dependents))
-        self.for_readings = self._optimiser(read, spec.dependents)
-        self.for_chain = self._optimiser(plan.chain_parents - read, [spec.path])
+def nearest_possible_path(target: Target, state: GibbsState, random: Randomness) -> GibbsState:
+    """The state itself if its path is possible; else with one that differs at few steps."""
+    if np.isfinite(target.log_path_and_readings(state)):
+        return state
+    differs = state.path[:, None] != np.arange(target.n_states)
+    penalised = state._replace(log_emissions=state.log_emissions - CHANGE_PENALTY * differs)
+    return target.with_path(state, redraw_path(target, penalised, random).path)
+
+
+class SearchSpace:
+    """What all searches of one model share.
+
+    Attributes
+    ----------
+    features : (T, F) array
+        The readings as numbers, to cluster.
+    emission_optimisers, chain_optimisers : list of Optimiser
+        For the parameters that have no exact update; each is empty or has one element.
+    ordered : list of Variable
+        Those with an ordered transform.
+    effort : float
+        From 1/3 to 1: the share of the candidates that is tried.
+    """
+
+    def __init__(self, target: Target) -> None:
+        self.target, spec = target, target.spec
+        self.features = features(spec, target.conjugacy.example)
+        self.chain_parents = value_parents(spec.chain_inputs)
+        emission_parents = set().union(*map(density_parents, spec.dependents))
+        self.emission_optimisers = self._optimisers(emission_parents, spec.dependents)
+        self.chain_optimisers = self._optimisers(self.chain_parents - emission_parents, [spec.path])
         self.ordered = [
             variable
             for variable, transform in spec.model.rvs_to_transforms.items()
@@ -51,152 +83,188 @@ class Search:
                 isinstance(t, Ordered) for t in getattr(transform, "transform_list", [transform])
             )
         ]
-        dearness = 10 if self.for_readings else 1
-        self.effort = float(np.clip(FULL_EFFORT_STEPS / self.n_steps / dearness, 1 / 3, 1))
+        cost = OPTIMISER_COST if self.emission_optimisers else 1
+        self.effort = float(np.clip(FULL_EFFORT_STEPS / target.n_steps / cost, 1 / 3, 1))
 
-    def _optimiser(self, parents: set[Variable], children: list[Variable]) -> list[Any]:
-        plan, spec = self.sampler.plan, self.sampler.spec
+    def _optimisers(self, parents: set[Variable], children: list[Variable]) -> list[Optimiser]:
+        spec, claimed = self.target.spec, self.target.conjugacy.claimed
         variables = [
             v
             for v in spec.model.free_RVs
-            if v in parents and v not in plan.variables and v.dtype == "float64"
+            if v in parents and v not in claimed and v.dtype == "float64"
         ]
         try:
             return [Optimiser(variables, children, spec)] if variables else []
         except (NotImplementedError, TypeError):
             return []  # no gradient: those variables start where PyMC puts them
 
-    def run(self, start: Values, held: Collection[Variable]) -> Values:
-        """Search from `start`, leaving the variables in `held` as they are."""
-        sampler, plan = self.sampler, self.sampler.plan
-        # An ordered variable needs an initial value just to be valid, so that says nothing.
-        held = [variable for variable in held if variable not in self.ordered]
-        updates = plan.updates([v for v in plan.conjugate_variables if v not in held])
-        self.on_chain = [u for u in updates if u.variables[0] in plan.chain_parents]
-        self.on_readings = [u for u in updates if u not in self.on_chain]
-        self.start, self.held = start, {v.name: start[v.name] for v in held}
-        sampler.load(start)
-        sampler.read()
-        self.initial = sampler.chain.p.initial.mean(axis=0)
-        self.moves = sampler.chain.p.weights.mean(axis=(0, 1)) * (1 - np.eye(self.n_states))
-        self.moves /= np.maximum(self.moves.sum(axis=1, keepdims=True), 1e-300)
-        self.start_table = None if sampler.symmetry.complete and not held else sampler.table.copy()
-
-        labellings = first_labellings(self.features, self.n_states, sampler.random.rng)
-        found = [
-            self._attempt(self._from_labels, self._named(labels), mean_stay, 5)
-            for labels, mean_stay in islice(labellings, round(16 * self.effort))
-        ]
-        leaders = sorted(found, key=lambda each: -each.score)[: round(4 * self.effort)]
-        found = [self._attempt(self._sweep, each.values, 10) for each in leaders]
-        self.best = best = self._split_and_merge(max(found, key=lambda each: each.score))
-        sampler.load(best.values)
-        sampler.read()
-        if best.score == -np.inf:
-            sampler.draw_path()  # says at which step the data are impossible
-        elif not held and not sampler.symmetry.complete:
-            orders = [
-                swap_order(self.n_states, *ij) for ij in combinations(range(self.n_states), 2)
-            ]
-            while any(sampler.swap(order, threshold=1e-6) for order in orders):
-                pass
-        return sampler.snapshot()
-
-    def renumber(self, values: Values, pivot: np.ndarray) -> Values:
-        """The mode that `run` just found, numbered like `pivot` if that costs no density."""
-        sampler, path = self.sampler, values[self.sampler.spec.path.name]
-        matches = agreement(pivot, path, self.n_states)
-        order = best_match(matches)
-        if not sampler.symmetry.holds(order):
-            # With a variable per state, say, nothing can be permuted, but it can be fitted again.
-            found = self._attempt(self._from_labels, np.argsort(order)[path], 20, 5)
-            found = self._attempt(self._sweep, found.values, 10)
-            noise = 2 * np.sqrt(self.n_states) + 2
-            allowance = 0 if sampler.spec.ordering is None else ORDER_BY_NATS
-            if found.score > self.best.score - noise - allowance:
-                return found.values
-        return sampler.symmetry.permute(values, sampler.symmetry.best_order(matches))
-
     def sorted_states(self, labels: np.ndarray, by_spread: bool) -> np.ndarray:
-        """The labels, from the lowest mean of the first reading, or the least spread, upwards."""
-        reading = self.features[:, :1].sum(axis=1) ** (1 + by_spread)
-        counts = np.bincount(labels, minlength=self.n_states) + 1e-9
-        return np.argsort(np.bincount(labels, reading, self.n_states) / counts)
+        """The N states of (T,) labels, by the rising mean or mean square of the first reading."""
+        n_states = self.target.n_states
+        reading = self.features[:, :1].sum(axis=1)  # zero if there is none
+        if by_spread:
+            reading = reading**2
+        counts = np.bincount(labels, minlength=n_states) + 1e-9
+        return np.argsort(np.bincount(labels, reading, n_states) / counts)
+
+
+class Search:
+    """One search from `start`, which leaves the variables in `held` as they are."""
+
+    def __init__(
+        self, space: SearchSpace, start: GibbsState, held: Collection[Variable], random: Randomness
+    ) -> None:
+        self.space, self.start, self.random = space, start, random
+        self.target = target = space.target
+        # An ordered variable needs an initial value just to be valid, so that says nothing.
+        held = [variable for variable in held if variable not in space.ordered]
+        self.held = {v.name: target.values(start)[v.name] for v in held}
+        updates = target.conjugacy.updates([v for v in target.conjugacy.variables if v not in held])
+        self.chain_updates = [u for u in updates if u.variables[0] in space.chain_parents]
+        self.emission_updates = [u for u in updates if u not in self.chain_updates]
+        # Where a stay goes, (N, N), averaged over groups and ages.
+        self.weights = start.chain.weights.mean(axis=(0, 1)) * (1 - np.eye(target.n_states))
+        self.weights /= np.maximum(self.weights.sum(axis=1, keepdims=True), 1e-300)
+        self.best_score = -np.inf
+
+    def run(self) -> GibbsState:
+        """Return the best mode that was found."""
+        target, effort = self.target, self.space.effort
+        labellings = first_labellings(self.space.features, target.n_states, self.random.rng)
+        candidates = [
+            self._attempt(self._from_labels, self._named(labels), mean_stay, 5)
+            for labels, mean_stay in islice(labellings, round(16 * effort))
+        ]
+        leaders = sorted(candidates, key=lambda each: -each.score)[: round(4 * effort)]
+        candidates = [self._attempt(self._sweep, each.values, 10) for each in leaders]
+        self.best_score, values = self._split_and_merge(max(candidates, key=lambda c: c.score))
+        state = target.with_values(self.start, values)
+        if self.best_score == -np.inf:
+            return redraw_path(target, state, self.random)  # says where the data are impossible
+        if self.held or target.symmetry.complete:
+            return state
+        return self._best_numbering(state)
+
+    def renumber(self, state: GibbsState, pivot: np.ndarray) -> Values:
+        """The mode that `run` returned, numbered like the (T,) `pivot` if that costs no density."""
+        target, symmetry = self.target, self.target.symmetry
+        matches = agreement(pivot, state.path, target.n_states)
+        order = best_match(matches)
+        if not symmetry.holds(order):
+            # With a variable per state, say, nothing can be permuted, but it can be fitted again.
+            refit = self._attempt(self._from_labels, np.argsort(order)[state.path], MEAN_STAY, 5)
+            refit = self._attempt(self._sweep, refit.values, 10)
+            noise = 2 * np.sqrt(target.n_states) + 2
+            allowance = 0 if target.spec.ordering is None else ORDER_BY_NATS
+            if refit.score > self.best_score - noise - allowance:
+                return refit.values
+        return symmetry.permute(target.values(state), symmetry.best_order(matches))
+
+    def _best_numbering(self, state: GibbsState) -> GibbsState:
+        """Swap pairs of states for as long as that raises the density."""
+        n_states = self.target.n_states
+        for pair in combinations(range(n_states), 2):
+            outcome = propose_order(self.target, state, swap_order(n_states, *pair), 1e-6)
+            if outcome.accepted:
+                return self._best_numbering(outcome.state)
+        return state
 
     def _named(self, labels: np.ndarray) -> np.ndarray:
-        rng = self.sampler.random.rng
-        if self.ordered:
-            return np.argsort(self.sorted_states(labels, by_spread=rng.random() < 0.3))[labels]
-        if self.start_table is None:
+        """Give (T,) cluster labels the numbers of the states that they most resemble."""
+        rng = self.random.rng
+        if self.space.ordered:
+            by_spread = rng.random() < 0.3
+            return np.argsort(self.space.sorted_states(labels, by_spread))[labels]
+        if self.target.symmetry.complete and not self.held:
             return labels
-        return name_clusters(labels, self.start_table, self.moves, rng)
+        return name_clusters(labels, self.start.log_emissions, self.weights, rng)
 
-    def _attempt(self, stage: Callable[..., Found], *arguments: Any) -> Found:
-        try:
-            found = stage(*arguments)
-        except ValueError:
-            return Found(-np.inf, self.start)  # a poor labelling can fit parameters that fail
-        return found if np.isfinite(found.score) else Found(-np.inf, self.start)
+    def _attempt(self, stage: Callable[..., Candidate], *arguments: Any) -> Candidate:
+        """Run a stage. If it fails, the result is the start, with a score of -inf."""
+        # A poor labelling can fit parameters that fail.
+        with suppress(ValueError):
+            candidate = stage(*arguments)
+            if np.isfinite(candidate.score):
+                return candidate
+        return Candidate(-np.inf, self.target.values(self.start))
 
-    def _fit(self, updates: list[Any]) -> None:
-        self.sampler.update(updates)
-        self.sampler.values |= self.held
+    def _fit(self, state: GibbsState, fitters: Sequence[Update | Optimiser]) -> Values:
+        """The state's values after each of `fitters` has moved its variables towards the path."""
+        values = self.target.values(state)
+        for fitter in fitters:
+            if isinstance(fitter, Optimiser):
+                fitter.improve(values)
+            else:
+                fitter.redraw(values, state, self.random, overrelax=False)
+        return values | self.held
 
-    def _from_labels(self, labels: np.ndarray, mean_stay: float, rounds: int) -> Found:
-        sampler, known = self.sampler, self.sampler.chain.known_states
-        labels = np.where(known >= 0, known, labels) if known.size else labels
-        sampler.load(self.start | {sampler.spec.path.name: labels.astype(sampler.path.dtype)})
+    def _sticky_chain(self, mean_stay: float) -> Parameters:
+        """A plain HMM that leaves each state at the rate 1 / `mean_stay`."""
+        chain, n_states = self.start.chain, self.target.n_states
+        leaving = self.weights / mean_stay
+        transitions = leaving + np.diag(1 - leaving.sum(axis=1))
+        return NumericChain.from_inputs(
+            ChainStructure.of_markov_chain(n_states),
+            chain.initial.mean(axis=0)[None],
+            transitions[None, None],
+            np.ones((1, n_states, 1)),
+            chain.group,
+            np.diff(chain.bounds),
+        ).parameters
+
+    def _from_labels(self, labels: np.ndarray, mean_stay: float, rounds: int) -> Candidate:
+        """Fit the emissions to (T,) labels under a sticky HMM, and then sweep the whole model."""
+        target, known = self.target, self.target.known_states
+        if known.size:
+            labels = np.where(known >= 0, known, labels)
+        state = target.with_path(self.start, labels.astype(self.start.path.dtype))
 
         # Fixed, long stays let the states settle on regimes before they can chase noise.
-        leaving = self.moves / mean_stay
-        sticky = leaving + np.diag(1 - leaving.sum(axis=1))
-        p = NumericChain.from_inputs(
-            ChainStructure.of_markov_chain(self.n_states),
-            self.initial[None],
-            sticky[None, None],
-            np.ones((1, self.n_states, 1)),
-            sampler.chain.p.group,
-            np.diff(sampler.chain.p.bounds),
-        ).parameters
-        self._fit(self.on_readings)
+        sticky, workspace = self._sticky_chain(mean_stay), state.scratch.workspace
+        values = self._fit(state, self.emission_updates)
+        state = target.with_parameters(state, values, emissions=False)
         for _ in range(rounds):
-            self._fit(self.for_readings + self.on_readings)
-            sampler.read()
-            seed = next_seed(sampler.random.stream)
-            draw_path(p, sampler.table, known, sampler.messages, seed, sampler.path)
+            values = self._fit(state, [*self.space.emission_optimisers, *self.emission_updates])
+            state = target.with_parameters(state, values)
+            path, seed = np.empty_like(state.path), next_seed(self.random.stream)
+            draw_path(sticky, state.log_emissions, known, workspace, seed, path)
+            state = target.with_path(state, path)
 
-        sampler.chain.count(sampler.path)
-        sampler.mend_path()
-        for _ in range(2):
-            self._fit(self.on_chain)
-        return self._sweep(sampler.values, rounds + 1)
+        state = nearest_possible_path(target, state, self.random)
+        values = self._fit(state, [*self.chain_updates, *self.chain_updates])
+        return self._sweep(values, rounds + 1)
 
-    def _sweep(self, values: Values, rounds: int) -> Found:
-        sampler, scores = self.sampler, []
-        sampler.load(values)
+    def _sweep(self, values: Values, rounds: int) -> Candidate:
+        """Alternate between fitting all parameters and drawing the path; score the later half."""
+        target, space, scores = self.target, self.space, []
+        fitters: list[Update | Optimiser] = [*self.chain_updates, *space.chain_optimisers]
+        fitters += [*space.emission_optimisers, *self.emission_updates]
+        state = target.with_values(self.start, values, emissions=False)
         for _ in range(rounds):
-            self._fit(self.on_chain + self.for_chain + self.for_readings + self.on_readings)
-            sampler.read()
-            scores.append(sampler.draw_path() + sum(sampler.log_prior()))
-        return Found(float(np.mean(scores[rounds // 2 :])), sampler.snapshot())
+            state = target.with_parameters(state, self._fit(state, fitters))
+            state = redraw_path(target, state, self.random)
+            scores.append(state.log_likelihood + sum(target.log_prior(state)))
+        return Candidate(float(np.mean(scores[rounds // 2 :])), target.values(state))
 
-    def _split_and_merge(self, best: Found) -> Found:
-        sampler, n = self.sampler, self.n_states
-        patience = round(min(n * (n - 2), 30) * self.effort**2)
-        budget = 3 * patience if best.score > -np.inf else 0
-        while budget:
-            sampler.load(best.values)
-            sampler.read()
-            candidates = rearrangements(
-                sampler.path.copy(), sampler.table, self.features, sampler.random.rng
+    def _split_and_merge(self, best: Candidate) -> Candidate:
+        """Try `rearrangements` of the best candidate, and begin again from each that beats it."""
+        if best.score == -np.inf:
+            return best
+        n = self.target.n_states
+        patience = round(min(n * (n - 2), 30) * self.space.effort**2)
+        budget = 3 * patience
+        while budget > 0:
+            state = self.target.with_values(self.start, best.values)
+            labellings = rearrangements(
+                state.path, state.log_emissions, self.space.features, self.random.rng
             )
-            for labels in islice(candidates, min(patience, budget)):
+            for labels in islice(labellings, min(patience, budget)):
                 budget -= 1
-                found = self._attempt(self._from_labels, self._named(labels), 20, 2)
-                if found.score > best.score - 5 * n:  # near enough to catch up once it settles
-                    found = self._attempt(self._sweep, found.values, 8)
-                if found.score > best.score + np.sqrt(n):
-                    best = found
+                rival = self._attempt(self._from_labels, self._named(labels), MEAN_STAY, 2)
+                if rival.score > best.score - 5 * n:  # near enough to catch up once it settles
+                    rival = self._attempt(self._sweep, rival.values, 8)
+                if rival.score > best.score + np.sqrt(n):
+                    best = rival
                     break
             else:
                 break

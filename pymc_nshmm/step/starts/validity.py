@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from pymc.initial_point import make_initial_point_fn
+import pymc as pm
+from pymc.initial_point import convert_str_to_rv_dict, make_initial_point_fn
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
@@ -13,8 +14,21 @@ from pymc_nshmm.spec.evaluate import Values, evaluate
 from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.spec.transformed import Transformed
 
+type Chosen = dict[Variable, Any]
 
-def initial_parameters(spec: ModelSpec, given: dict[Variable, Any]) -> Values:
+
+def chosen_values(model: pm.Model, initvals: Any) -> list[Chosen]:
+    """The initial values that the user chose, in the model or as `pm.sample`'s `initvals`.
+
+    The list has one element if they are for all chains, and else one for each.
+    """
+    declared = {v: value for v, value in model.rvs_to_initial_values.items() if value is not None}
+    if initvals is None or isinstance(initvals, dict):
+        initvals = [initvals]
+    return [declared | convert_str_to_rv_dict(model, own or {}) for own in initvals]
+
+
+def initial_parameters(spec: ModelSpec, given: Chosen) -> Values:
     """PyMC's initial values, but a path of zeros: invalid parameters could not draw one."""
     model, values = spec.model, spec.placeholder_values()
     if not given.keys() - {spec.path}:
@@ -23,6 +37,17 @@ def initial_parameters(spec: ModelSpec, given: dict[Variable, Any]) -> Values:
     with np.errstate(all="ignore"):
         point = make_initial_point_fn(model=model, overrides=overrides)(0)
         return Transformed(model).from_point(model.free_RVs, point, {})
+
+
+def check_path(spec: ModelSpec, values: Values, n_steps: int) -> None:
+    """Raise unless the path has a state for each step. The kernels use it as an index."""
+    path = values[spec.path.name]
+    if path.shape != (n_steps,) or path.min() < 0 or path.max() >= spec.n_states:
+        raise ValueError(
+            f"The initial value of '{spec.path.name}' must hold one state from 0 to "
+            f"{spec.n_states - 1} for each of its {n_steps} steps. Correct `initvals`, or leave "
+            "it out."
+        )
 
 
 def check_chain(spec: ModelSpec, values: Values, where: str) -> None:
@@ -43,7 +68,7 @@ def check_priors(spec: ModelSpec, values: Values) -> None:
     for variable in spec.independent:
         with np.errstate(all="ignore"):
             density = evaluate([spec.density(variable)], values)[0].sum()
-            point = transformed.to_point([variable] * (variable in model.free_RVs), values)
+            point = transformed.to_point([variable], values) if variable in model.free_RVs else {}
         if np.isfinite(density) and all(np.isfinite(value).all() for value in point.values()):
             continue
         _check_parameters(spec, variable, values, "")

@@ -12,10 +12,12 @@ from pymc_nshmm.kernels.conjugate.gaussian import add_factors, solve_blocks
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.model_spec import ModelSpec
-from pymc_nshmm.step.updates.conjugate import Use, hyperparameters
+from pymc_nshmm.step.state import GibbsState
+from pymc_nshmm.step.updates.update import Update, Use, hyperparameters
 
 
 def is_normal_mean(variable: Variable, uses: list[Use], model: pm.Model) -> bool:
+    """Whether it has an untransformed Normal prior, and enters only the means of Normals."""
     return (
         isinstance(variable.owner.op, pm.Normal | pm.MvNormal)
         and model.rvs_to_transforms[variable] is None
@@ -23,10 +25,20 @@ def is_normal_mean(variable: Variable, uses: list[Use], model: pm.Model) -> bool
     )
 
 
-class Means:
+class MeansUpdate(Update):
     """Each prior and likelihood is a set of factors, each over a few entries of one long vector.
 
-    Entries that share no factor are independent, so the draw is solved block by block.
+    Entries that share no factor are independent, so the draw is solved block by block. To
+    overrelax is to reflect the vector through its conditional mean (Adler 1981).
+
+    Attributes
+    ----------
+    size : int
+        The number of entries, E.
+    widths : (blocks,) array
+        The number of entries in each block.
+    rows, hessian_size : (E,) array, int
+        With the blocks' precision matrices laid end to end, element (i, j) is at ``rows[i] + j``.
     """
 
     def __init__(self, uses: dict[Variable, list[Use]], spec: ModelSpec, example: Values) -> None:
@@ -38,21 +50,24 @@ class Means:
             entries = self.size + np.arange(value.size)
             own.append(entries.reshape(1, -1, 1, _width(variable, value)))
             self.size += value.size
-            for site, _, source in uses[variable]:
+            for likelihood, _, source in uses[variable]:
                 # Coefficients that are not drawn here are numbered -1.
-                lookups.setdefault(site, np.full(site.pools["mean"].size, -1))[source.span] = (
-                    entries
-                )
-        seen = {site: lookup[site.mean_index] for site, lookup in lookups.items()}
+                lookup = lookups.setdefault(likelihood, np.full(likelihood.pools["mean"].size, -1))
+                lookup[source.span] = entries
+        seen = {likelihood: lookup[likelihood.mean_index] for likelihood, lookup in lookups.items()}
         place = self._lay_out_blocks([*own, *seen.values()])
-        self.sites = [(site, place[entries]) for site, entries in seen.items()]
+        self.likelihoods = [(likelihood, place[entries]) for likelihood, entries in seen.items()]
         self.priors = [
             (variable.name, place[entries], _prior(variable, spec, example))
             for variable, entries in zip(uses, own, strict=True)
         ]
 
     def _lay_out_blocks(self, factors: list[np.ndarray]) -> np.ndarray:
-        """Renumber the entries so that each block's are adjacent. -1 stays -1."""
+        """Return the new position of each entry, such that each block's are adjacent.
+
+        Each of `factors` is (kinds, states, features, channels), and holds entries' numbers. The
+        result is (E + 1,), with a last element that takes -1 to -1.
+        """
         groups = [entries.reshape(-1, entries[0, 0].size) for entries in factors]
         members = np.concatenate(groups, axis=None)
         leaders = np.concatenate([group.max(axis=1).repeat(group.shape[1]) for group in groups])
@@ -62,20 +77,22 @@ class Means:
         self.widths = np.bincount(block)
         lengths = self.widths.repeat(self.widths)
         firsts = (self.widths.cumsum() - self.widths).repeat(self.widths)
-        self.rows, self.room = lengths.cumsum() - lengths - firsts, int(lengths.sum())
+        self.rows, self.hessian_size = lengths.cumsum() - lengths - firsts, int(lengths.sum())
         return np.append(np.argsort(np.argsort(block, kind="stable")), -1)
 
-    def update(self, values: Values, path: np.ndarray, random: Randomness, overrelax: bool) -> None:
+    def redraw(self, values: Values, state: GibbsState, random: Randomness, overrelax: bool) -> int:
         # Solving for the change, not the value, keeps the digits of data far from zero.
-        change, hessian = np.zeros(self.size), np.zeros(self.room)
+        change, hessian = np.zeros(self.size), np.zeros(self.hessian_size)
         for name, entries, prior in self.priors:
             # A prior is one reading of the variable, with the feature 1.
             mean, whitening, _ = prior(values)
             moments = np.ones((*mean.shape[:2], 1, 1 + mean.shape[2]))
             moments[:, :, 0, 1:] = mean - values[name].reshape(mean.shape)
             add_factors(change, hessian, self.rows, entries, moments, whitening)
-        for site, entries in self.sites:
-            add_factors(change, hessian, self.rows, entries, *site.factors(values, path))
+        for likelihood, entries in self.likelihoods:
+            add_factors(
+                change, hessian, self.rows, entries, *likelihood.factors(values, state.path)
+            )
         noise = np.zeros(self.size) if overrelax else random.rng.standard_normal(self.size)
         if not solve_blocks(change, hessian, self.widths, noise):
             raise np.linalg.LinAlgError(
@@ -87,6 +104,7 @@ class Means:
         for name, entries, _ in self.priors:
             value = values[name]
             values[name] = np.asarray(value + change.take(entries).reshape(value.shape))
+        return 0
 
     def log_density(self, values: Values) -> tuple[float, float]:
         density = 0.0
@@ -98,6 +116,7 @@ class Means:
 
 
 def _width(variable: Variable, value: np.ndarray) -> int:
+    """The number of entries in one factor of the variable's prior."""
     return value.shape[-1] if variable.owner.op.ndim_supp else 1
 
 
@@ -109,7 +128,7 @@ def _prior(variable: Variable, spec: ModelSpec, example: Values) -> Any:
     def convert(mean: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         spread = spread.astype(float)
         whitening = np.linalg.inv(np.linalg.cholesky(spread)) if multivariate else 1 / spread
-        whitening = np.broadcast_to(whitening, shape + (width,) * multivariate)
+        whitening = np.broadcast_to(whitening, (*shape, width) if multivariate else shape)
         whitening = whitening.reshape(1, -1, width, width).copy()
         constant = np.log(np.abs(whitening.diagonal(0, 2, 3)) / np.sqrt(2 * np.pi)).sum()
         return np.broadcast_to(mean, shape).reshape(1, -1, width), whitening, constant

@@ -1,6 +1,7 @@
 """Redraw missing readings, which every other move has integrated out.
 
-Each `redraw` returns the log density of its draw given all else, which PyMC's `lp` includes.
+Each `redraw` puts its draw into `values`, and returns its log density given all else, which PyMC's
+`lp` includes.
 """
 
 import numpy as np
@@ -67,6 +68,7 @@ class MissingReadings:
 
 
 def _conditional_density(variable: Variable, spec: ModelSpec) -> Variable:
+    """The log density of the missing readings given their parameters, as PyMC counts it."""
     node = variable.owner
     if isinstance(node.op, PartialObservedRV) and node.op.ndim_supp:
         # PyMC books the density of every row of vectors, read or not, to the observed part.
@@ -77,6 +79,7 @@ def _conditional_density(variable: Variable, spec: ModelSpec) -> Variable:
 
 
 def imputer(variable: Variable, spec: ModelSpec) -> MissingChannels | MissingReadings:
+    """The redraw that suits one of the model's variables of missing readings."""
     node = variable.owner
     if isinstance(node.op, PartialObservedRV) and isinstance(node.inputs[0].owner.op, pm.MvNormal):
         return MissingChannels(variable, spec)

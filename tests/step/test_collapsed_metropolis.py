@@ -10,7 +10,8 @@ from scipy.special import logsumexp
 import pymc_nshmm as ns
 from calibration.ranks import uniformity
 from calibration.run import DESIGNS, LEVEL, calibrate
-from pymc_nshmm.step.moves.collapsed_metropolis import Glide
+from pymc_nshmm.step.moves import MOVES
+from pymc_nshmm.step.moves.collapsed_metropolis import slow_directions
 from tests.oracle import Oracle, table
 
 FLIP, Y = [[0, 1], [1, 0]], np.array([0, 0, 1, 0, 1, 1])
@@ -21,14 +22,14 @@ def test_glides_alone_match_quadrature():
         rate, noise = pm.Gamma("rate", 2, 1), pm.Dirichlet("noise", [3, 1])
         z = ns.SemiMarkovChain("z", [0.5, 0.5], FLIP, pm.Poisson.dist(rate), shape=6)
         pm.Categorical("y", pm.math.stack([noise, noise[::-1]])[z], observed=Y)
-        step = ns.SemiMarkovGibbs(sweeps=1, rng=0)
-    step.updates = []
-    step.glide.directions = [np.array([1, 0.1, -0.1]), np.array([-0.3, 0.2, -0.2])]
-    assert step.glide.names == ["rate", "noise"]
+        step = ns.SemiMarkovGibbs(sweeps=1, search=False, rng=0)
+    step.schedule = [MOVES["path"](step.target), step.collapsed]
+    step.collapsed.directions = [np.array([1, 0.1, -0.1]), np.array([-0.3, 0.2, -0.2])]
+    assert step.collapsed.entries.tolist() == [0, 1, 2]
     point, draws, switching = model.initial_point(), [], []
     for _ in range(12_000):
         point = step.step(point)[0]
-        values = step.sampler.values
+        values = step.target.values(step.state)
         draws.append([values["rate"], values["noise"][0], point["z"][3]])
         switching.append(values["rate"] * np.count_nonzero(np.diff(point["z"])))
 
@@ -59,12 +60,12 @@ def test_calibration_where_tuning_learns_a_glide():
 def test_only_slow_directions_are_learnt():
     rng = np.random.default_rng(0)
     for memory, learnt in [(0.0, 0), (0.99, 1)]:
-        glide, slow = Glide(["x"], lambda values: True), 0.0
+        draws, slow = [], 0.0
         for _ in range(600):
             slow = memory * slow + np.sqrt(1 - memory**2) * rng.normal()
-            glide.watch({"x": np.array([slow, -slow, 0, rng.normal()])})
-        glide.learn()
-        assert len(glide.directions) == learnt
-    (direction,) = glide.directions
+            draws.append([slow, -slow, 0, rng.normal()])
+        directions = slow_directions(np.array(draws))
+        assert len(directions) == learnt
+    (direction,) = directions
     assert direction[0] == -direction[1] and direction[2] == 0
     assert abs(direction[3]) < 0.3 * abs(direction[0])

@@ -12,8 +12,9 @@ import pymc_nshmm as ns
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.evaluate import evaluate
 from pymc_nshmm.spec.model_spec import read_model
-from pymc_nshmm.step.plan import Plan
-from pymc_nshmm.step.updates.means import Means
+from pymc_nshmm.step.moves.exact_updates import ExactUpdates
+from pymc_nshmm.step.updates.conjugacy import Conjugacy
+from pymc_nshmm.step.updates.means import MeansUpdate
 from tests.step import zoo
 from tests.step.zoo import CASES
 
@@ -27,8 +28,8 @@ def names(variables):
 def stepped(model, draws=3):
     """A step, with its last point and statistics, away from the symmetric starting point."""
     step, rng = ns.SemiMarkovGibbs(model=model, search=False, rng=0), np.random.default_rng(0)
-    transformed = step.sampler.symmetry.transformed
-    point = transformed.to_point(model.free_RVs, step.sampler.plan.example)
+    transformed = step.target.transformed
+    point = transformed.to_point(model.free_RVs, step.target.conjugacy.example)
     point = {name: np.nan_to_num(value, neginf=0) for name, value in point.items()}  # ordered ties
     for name in (model.rvs_to_values[variable].name for variable in step.others):
         point[name] = point[name] + rng.uniform(0.1, 0.3, point[name].shape)
@@ -65,35 +66,34 @@ def density(name, model, point, values):
 def test_claims_table_density_and_means(name):
     model = CASES[name].model()
     step, point, statistics = stepped(model)
-    sampler, spec = step.sampler, step.sampler.spec
+    target, spec, state = step.target, step.target.spec, step.state
     assert names(step.owned) == CASES[name].claimed
-    assert (not sampler.plan.likelihood.others) == CASES[name].recognised
+    assert (not target.likelihood.others) == CASES[name].recognised
 
-    values = sampler.symmetry.transformed.from_point(model.free_RVs, point, {})
+    values = target.transformed.from_point(model.free_RVs, point, {})
     assert statistics["log_joint"] == pytest.approx(density(name, model, point, values), abs=1e-7)
     if name != "wisharts":
         assert statistics["lp"] == pytest.approx(evaluate([model.logp()], point)[0], abs=1e-7)
         (generic,) = evaluate([spec.table()], values)
         # A reading that is free of the path may be booked at any step.
-        np.testing.assert_allclose(sampler.table - sampler.table[:, :1], generic - generic[:, :1])
+        table = state.log_emissions
+        np.testing.assert_allclose(table - table[:, :1], generic - generic[:, :1])
 
     # A Gaussian draw made from noise e lies exactly |e|^2 / 2 below the mode.
-    for update in (update for update in step.updates if isinstance(update, Means)):
+    for update in (update for update in step.updates if isinstance(update, MeansUpdate)):
         modes = []
         for seed in range(4):
             noise = np.random.default_rng(seed).standard_normal(update.size)
-            random = Randomness(np.random.default_rng(seed), sampler.random.stream)
-            update.update(sampler.values, sampler.path, random, overrelax=False)
-            sampler.read()
-            modes.append(sampler.log_joint() + noise @ noise / 2)
+            random = Randomness(np.random.default_rng(seed), np.array([0, 0]))
+            state = ExactUpdates(target, [update], overrelax=False)(state, random).state
+            modes.append(target.log_joint(state) + noise @ noise / 2)
         np.testing.assert_allclose(modes, modes[0], atol=1e-7)
 
         # Its reflection is another point, of the same density.
-        before, height = sampler.snapshot(), sampler.log_joint()
-        update.update(sampler.values, sampler.path, random, overrelax=True)
-        sampler.read()
-        assert sampler.log_joint() == pytest.approx(height, abs=1e-7)
-        assert all((sampler.values[v.name] != before[v.name]).all() for v in update.variables)
+        reflected = ExactUpdates(target, [update], overrelax=True)(state, random).state
+        assert target.log_joint(reflected) == pytest.approx(target.log_joint(state), abs=1e-7)
+        before, after = target.values(state), target.values(reflected)
+        assert all((after[v.name] != before[v.name]).all() for v in update.variables)
 
 
 def assigned(model):
@@ -172,10 +172,10 @@ def test_columns_of_a_dirichlet_are_not_probabilities():
         B = pm.Dirichlet("B", np.ones((3, 3)))
         z = zoo.path()
         pm.Categorical("y", B.T[z], observed=zoo.SYMBOLS % 3)
-    assert names(Plan(read_model(model)).variables) == {"z"}
+    assert names(Conjugacy(read_model(model)).claimed) == {"z"}
     with pm.Model() as model:
         z = ns.MarkovChain("z", zoo.UNIFORM, pm.Dirichlet("A", np.ones((3, 3))).T, shape=zoo.T)
-    assert names(Plan(read_model(model)).variables) == {"z"}
+    assert names(Conjugacy(read_model(model)).claimed) == {"z"}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Write the step's own variables into PyMC's point."""
+"""The transformed values that PyMC's point holds, for variables with exact updates."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,12 +14,14 @@ from pymc_nshmm.spec.evaluate import Values
 
 
 def _centred_logs(transform: Any, value: np.ndarray) -> np.ndarray:
+    """(..., K) probabilities as the first K - 1 of their logs, less the mean of all K."""
     centred = np.empty((*value.shape[:-1], value.shape[-1] - 1))
     centred_logs(value.ravel(), value.shape[-1], centred.ravel())
     return centred
 
 
 def _log_cholesky(transform: Any, value: np.ndarray) -> np.ndarray:
+    """(..., p, p) matrices as packed Cholesky factors, with logs on the diagonal."""
     root, p = np.linalg.cholesky(value), value.shape[-1]
     root[..., range(p), range(p)] = np.log(root[..., range(p), range(p)])
     return np.ascontiguousarray(root[..., np.tri(p, dtype=bool)])
@@ -36,7 +38,9 @@ FORWARD: dict[type, Callable[[Any, np.ndarray], np.ndarray]] = {
 }
 
 
-class Writer:
+class ForwardTransforms:
+    """A fast form of `Transformed.to_point`, for variables whose transform is in `FORWARD`."""
+
     def __init__(self, variables: Sequence[Variable], model: pm.Model) -> None:
         self.entries = [
             (v.name, model.rvs_to_values[v].name, model.rvs_to_transforms[v]) for v in variables
@@ -45,7 +49,7 @@ class Writer:
     def to_point(self, values: Values) -> Values:
         return {key: FORWARD[type(how)](how, values[name]) for name, key, how in self.entries}
 
-    def can_hold(self, values: Values) -> bool:
+    def in_support(self, values: Values) -> bool:
         """Whether every variable is within its support, where its transform is finite."""
         # Weights are stored as ratios, which two negative entries would pass.
         weights = (values[name] for name, _, how in self.entries if type(how) is WeightsTransform)
