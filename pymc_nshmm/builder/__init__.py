@@ -18,14 +18,9 @@ Every model built here has the path ``z`` with dims ("time",), and these coordin
 A likelihood ``y`` covers only the steps that have a reading. Where that is not every step, its
 dim is "y_time", a subset of "time". Readings whose lags are unknown are in ``y_start``, and those
 with only some channels of a full covariance in ``y_partial``.
-
-To forecast, `extend` the model, draw its path, and pass the future states to `simulate_future`.
-To filter a feed, `LiveEmissions` gives each reading's row of the log-emission table, and
-``timeline.steps_between`` counts the steps that passed between two stamps.
 """
 
 from pymc_nshmm.builder.model import build_model, with_data
-from pymc_nshmm.builder.prediction import LiveEmissions, extend, simulate_future
 from pymc_nshmm.builder.recipe import built_from
 
-__all__ = ["LiveEmissions", "build_model", "built_from", "extend", "simulate_future", "with_data"]
+__all__ = ["build_model", "built_from", "with_data"]

@@ -52,7 +52,7 @@ def choose_families(
     named = emissions if isinstance(emissions, Mapping) else {}
     if not isinstance(emissions, Mapping):
         emissions = {} if emissions is None else dict.fromkeys(channels.columns, emissions)
-    choices = [family for family in FAMILIES if family != "multivariate_normal"]
+    choices = _choices()
     for name, family in emissions.items():
         if name not in channels.columns:
             raise ValueError(
@@ -83,6 +83,11 @@ def choose_families(
     return families
 
 
+def _choices() -> list[str]:
+    """The families that the user may name."""
+    return [family for family in FAMILIES if family != "multivariate_normal"]
+
+
 def _family_of_numbers(
     name: Hashable, values: np.ndarray, timeline: Timeline, priors: Mapping
 ) -> str:
@@ -98,9 +103,9 @@ def _family_of_numbers(
 
 def _column(values: pd.Series, family: str | None, chosen: bool) -> Column:
     """How to code a column of this family. Spelling is not checked if it was `chosen`."""
-    if family != "categorical":
-        return Column(values.name, angle=family == "von_mises")
-    return label_column(values, check=not chosen, as_numbers=True)
+    if family is not None and FAMILIES[family].labels:
+        return label_column(values, check=not chosen, as_numbers=True)
+    return Column(values.name, angle=family is not None and FAMILIES[family].angle)
 
 
 def check_varies(column: Column, values: np.ndarray) -> None:
@@ -128,8 +133,9 @@ def choose_likelihoods(
     """Group the columns into likelihoods."""
     check_choice("covariance", covariance, ["auto", "full", "diagonal"])
     if lags and not any(FAMILIES[family].real_valued for family in families.values()):
+        takers = " and ".join(repr(each) for each in _choices() if FAMILIES[each].real_valued)
         raise ValueError(
-            "lags applies to 'normal' and 'student_t' columns, but the families are "
+            f"lags applies to {takers} columns, but the families are "
             f"{ {column.name: family for column, family in families.items()} }. Choose one "
             "with emissions=, or pass earlier values as covariates."
         )
@@ -142,13 +148,18 @@ def choose_likelihoods(
             families = {c: family for c, family in families.items() if c not in gaussian}
     groups |= {(column,): family for column, family in families.items()}
 
-    names = _variable_names([str(group[0].name) if len(group) == 1 else "y" for group in groups])
+    scales = {columns: _measure(columns, values, timeline) for columns in groups}
+    keys = {
+        key for columns, each in groups.items() for key in FAMILIES[each].priors(scales[columns])
+    }
+    wanted = [str(group[0].name) if len(group) == 1 else "y" for group in groups]
+    names = _variable_names(wanted, _SUFFIXES | keys)
     return tuple(
         Likelihood(
             name,
             family,
             columns,
-            _measure(columns, values, timeline),
+            scales[columns],
             lags if FAMILIES[family].real_valued else 0,
             covariates,
         )
@@ -162,10 +173,10 @@ def _supports_covariance(readings: np.ndarray, n_states: int) -> bool:
     return len(complete) >= ROWS_PER_CHANNEL * n_states * readings.shape[1]
 
 
-def _variable_names(wanted: list[str]) -> list[str]:
+def _variable_names(wanted: list[str], suffixes: set[str]) -> list[str]:
     """Keep each column's name unless netCDF, PyMC or another variable rules it out."""
     wanted = [name.replace("/", "_").replace("::", "_").strip("_ ") or "y" for name in wanted]
-    derived = {f"{name}_{suffix}" for name in [*wanted, "duration"] for suffix in _SUFFIXES}
+    derived = {f"{name}_{suffix}" for name in [*wanted, "duration"] for suffix in suffixes}
     names: list[str] = []
     for name in wanted:
         while name in _RESERVED or name in derived or name in names:

@@ -31,14 +31,12 @@ def describe(built: Built) -> str:
 def _steps(built: Built) -> str:
     """The line that counts sequences, steps and gaps."""
     timeline = built.timeline
-    added = 0 if built.future is None else built.future.size
     step = "unknown" if timeline.step is None else name_step(timeline.index, timeline.step)
     if timeline.index.name is None and timeline.index.dtype.kind == "i" and timeline.step == 1:
         step = "one row"
     return (
         f"{_counted(len(timeline.lengths), 'sequence')}, {_counted(len(timeline.rows), 'step')}, "
-        f"{(timeline.rows < 0).sum() - added:,} inserted at gaps"
-        f"{f', {added:,} in the future' if added else ''}; a step is {step}"
+        f"{(timeline.rows < 0).sum():,} inserted at gaps; a step is {step}"
     )
 
 

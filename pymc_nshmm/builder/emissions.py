@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pymc.exceptions import ImputationWarning
 
 from pymc_nshmm.builder.covariates import Covariates
-from pymc_nshmm.builder.families import FAMILIES, Emission, Prior, Scales
+from pymc_nshmm.builder.families import FAMILIES, Call, Prior, Scales, plus
 from pymc_nshmm.builder.priors import Priors
 from pymc_nshmm.spec.columns import Column
 from pymc_nshmm.spec.timeline import Timeline, storable
@@ -63,29 +63,30 @@ class Likelihood:
                 )
         return np.column_stack([values[column.name] for column in self.columns])
 
-    def lagged(self, history: np.ndarray) -> np.ndarray:
+    def lagged(self, history: Any) -> Any:
         """Turn (..., lags, channels) earlier readings, latest first, into centred features."""
-        features = self.lags * len(self.columns)
-        return (history - self.scales.centre).reshape(*history.shape[:-2], features)
+        leading = tuple(history.shape)[:-2]
+        return (history - self.scales.centre).reshape((*leading, self.lags * len(self.columns)))
 
-    def emission(
+    def distribution(
         self, parameters: dict[str, Any], states: Any, features: dict[str, Any]
-    ) -> Emission:
+    ) -> Call:
         """Return the distribution of one reading for each entry of ``states``.
 
-        ``features`` maps "ar" and "slope" to (readings, features) arrays. An autoregression that
-        is given no "ar" features averages over its unknown lags: it is Gaussian about the state's
-        mean, and as wide as the data.
+        ``features`` maps "ar" and "slope" to (..., features) arrays, a row for each reading. An
+        autoregression that is given no "ar" features averages over its unknown lags: it is
+        Gaussian about the state's mean, and as wide as the data.
         """
         shift = None
         for key, x in features.items():
             slopes = parameters[key][states]
-            term = (slopes * (x[:, None, :] if slopes.ndim == 3 else x)).sum(-1)
+            has_channels = slopes.ndim > x.ndim
+            term = (slopes * (x[..., None, :] if has_channels else x)).sum(-1)
             shift = term if shift is None else shift + term
-        distribution, arguments = FAMILIES[self.family].emission(parameters, states, shift)
         if self.lags and "ar" not in features:
-            return pm.Normal, {"mu": arguments["mu"], "sigma": self.scales.spread}
-        return distribution, arguments
+            mean = plus(parameters["mean"][states], shift)
+            return Call(pm.Normal, mu=mean, sigma=self.scales.spread)
+        return FAMILIES[self.family].distribution(parameters, states, shift)
 
     def declare(
         self, z: Any, timeline: Timeline, values: Mapping[Hashable, np.ndarray], priors: Priors
@@ -115,6 +116,7 @@ class Likelihood:
         full = ({"ar": lagged} if self.lags else {}) | slope
 
         def observe(name: str, steps: np.ndarray, features: dict[str, np.ndarray]) -> None:
+            """Add one observed variable, for the steps in a (T,) mask."""
             if not steps.any():
                 return
             time, states = "time", z
@@ -122,11 +124,11 @@ class Likelihood:
                 time, states = f"{name}_time", z[np.flatnonzero(steps)]
                 model.add_coord(time, timeline.coords()["time"][steps])
             features_there = {key: pt.as_tensor(x[steps]) for key, x in features.items()}
-            distribution, arguments = self.emission(parameters, states, features_there)
+            distribution = self.distribution(parameters, states, features_there)
             observed = readings[steps] if self.joint else readings[steps, 0]
             dims = (time, "channel") if self.joint else (time,)
             with warnings.catch_warnings(action="ignore", category=ImputationWarning):
-                distribution(name, **arguments, observed=observed, dims=dims)
+                distribution.named(name, observed=observed, dims=dims)
 
         observe(self.name, complete & has_lags, full)
         # PyMC stores every row of an imputed variable, so only these rows are in one.
@@ -138,6 +140,7 @@ class Likelihood:
         return f"{self.name}_category"
 
     def _coords(self) -> dict[str, Any]:
+        """The coordinates of the parameters' axes, besides the states."""
         coords: dict[str, Any] = {}
         lags = range(1, self.lags + 1)
         if self.joint:
@@ -147,7 +150,7 @@ class Likelihood:
                 coords["lagged_channel"] = [f"{c}[t-{lag}]" for lag in lags for c in channels]
         elif self.lags:
             coords["lag"] = lags
-        if self.family == "categorical":
+        if FAMILIES[self.family].labels:
             coords[self._category] = storable(self.columns[0].categories)
         if self.covariates:
             coords["covariate"] = self.covariates.names

@@ -1,4 +1,7 @@
-"""Emission families: the values each accepts, its default priors and its distribution."""
+"""Emission families: the values each accepts, its default priors and its distribution.
+
+Everything that is special to a family of `build_model` is in its entry of `FAMILIES`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,12 +10,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 
 from pymc_nshmm.distributions import InverseWishart
 
 
 class Scales(NamedTuple):
-    """What the default priors know of the data: one number, or one per channel."""
+    """What the default priors know of the data: one number, or one per channel.
+
+    Attributes
+    ----------
+    centre, spread
+        The mean and sd of the readings.
+    noise
+        An estimate of their sd within a state.
+    level
+        The mean of those that are positive.
+    n_categories
+        The number of labels; 0 for numbers.
+    """
 
     centre: np.ndarray
     spread: np.ndarray
@@ -29,23 +45,62 @@ class Prior(NamedTuple):
     axes: tuple[str, ...] = ()
 
 
-# The PyMC distribution and its arguments.
-type Emission = tuple[Any, dict[str, Any]]
+class Call:
+    """A PyMC distribution and its arguments, as in ``Call(pm.Normal, mu=0, sigma=1)``."""
+
+    def __init__(self, distribution: Any, /, *args: Any, **kwargs: Any) -> None:
+        self.distribution, self.args, self.kwargs = distribution, args, kwargs
+
+    def named(self, name: str, **options: Any) -> Variable:
+        """Add the variable to the model on the context."""
+        return self.distribution(name, *self.args, **self.kwargs, **options)
+
+    def unnamed(self) -> Variable:
+        """Return the variable outside any model."""
+        return self.distribution.dist(*self.args, **self.kwargs)
 
 
 @dataclass(frozen=True)
 class Family:
     """An emission family.
 
-    ``emission(parameters, states, shift)`` indexes the parameters by state. ``shift`` is what lags
-    and covariates add on the scale of the family's link, or None.
+    Attributes
+    ----------
+    priors : callable
+        From the data's `Scales` to a `Prior` for each parameter, by name. Every parameter has one
+        value per state. Put first the one that covariates shift: the slopes take its `axes`.
+    distribution : callable
+        ``distribution(p, z, shift)`` returns a `Call`, in which ``p[name][z]`` is a parameter at
+        each reading. That may have several leading axes, so count axes from the end. ``shift`` is
+        what lags and covariates add on the scale of the family's link, or None without them.
+    accepts, support
+        Which of an array of readings are possible, and the same in words for the error message.
+    real_valued : bool
+        Whether ``shift`` is added to a parameter "mean", in the readings' units. Only such
+        families take lags.
+    angle : bool
+        Whether the readings are radians, to be wrapped and to be drawn as angles.
+    labels : bool
+        Whether they are labels, which the distribution sees as codes from 0.
     """
 
     priors: Callable[[Scales], dict[str, Prior]]
-    emission: Callable[[dict[str, Any], Any, Any], Emission]
-    support: str = "numbers"
+    distribution: Callable[[dict[str, Any], Any, Any], Call]
     accepts: Callable[[np.ndarray], np.ndarray] = np.isfinite
+    support: str = "numbers"
     real_valued: bool = False
+    angle: bool = False
+    labels: bool = False
+
+
+def plus(mean: Any, shift: Any) -> Any:
+    """Shift a parameter with the identity link."""
+    return mean if shift is None else mean + shift
+
+
+def times(mean: Any, shift: Any) -> Any:
+    """Shift a positive parameter with the log link."""
+    return mean if shift is None else mean * pt.exp(shift)
 
 
 def _mean(scales: Scales, *axes: str) -> Prior:
@@ -66,45 +121,34 @@ def _positive_mean(scales: Scales) -> Prior:
     return Prior(pm.Gamma, {"alpha": 1.0, "beta": 1 / scales.level})
 
 
-def _plus(mean: Any, shift: Any) -> Any:
-    return mean if shift is None else mean + shift
-
-
-def _times(mean: Any, shift: Any) -> Any:
-    return mean if shift is None else mean * pt.exp(shift)
-
-
 def _is_count(values: np.ndarray) -> np.ndarray:
     return (values >= 0) & (values % 1 == 0)
 
 
-def _categorical(p: dict[str, Any], z: Any, shift: Any) -> Emission:
+def _categorical(p: dict[str, Any], z: Any, shift: Any) -> Call:
     if shift is None:
-        return pm.Categorical, {"p": p["probabilities"][z]}
-    return pm.Categorical, {"logit_p": pt.log(p["probabilities"])[z] + shift}
+        return Call(pm.Categorical, p=p["probabilities"][z])
+    return Call(pm.Categorical, logit_p=pt.log(p["probabilities"])[z] + shift)
 
 
-def _bernoulli(p: dict[str, Any], z: Any, shift: Any) -> Emission:
+def _bernoulli(p: dict[str, Any], z: Any, shift: Any) -> Call:
     if shift is None:
-        return pm.Bernoulli, {"p": p["probability"][z]}
-    return pm.Bernoulli, {"logit_p": pm.math.logit(p["probability"])[z] + shift}
+        return Call(pm.Bernoulli, p=p["probability"][z])
+    return Call(pm.Bernoulli, logit_p=pm.math.logit(p["probability"])[z] + shift)
 
 
 FAMILIES = {
     "normal": Family(
         lambda s: {"mean": _mean(s), "variance": _variance(s)},
-        lambda p, z, shift: (
-            pm.Normal,
-            {"mu": _plus(p["mean"][z], shift), "sigma": pt.sqrt(p["variance"])[z]},
+        lambda p, z, shift: Call(
+            pm.Normal, mu=plus(p["mean"][z], shift), sigma=pt.sqrt(p["variance"])[z]
         ),
         real_valued=True,
     ),
+    # Not chosen by name: normal columns that share a covariance become this.
     "multivariate_normal": Family(
         lambda s: {"mean": _mean(s, "channel"), "covariance": _covariance(s)},
-        lambda p, z, shift: (
-            pm.MvNormal,
-            {"mu": _plus(p["mean"][z], shift), "cov": p["covariance"][z]},
-        ),
+        lambda p, z, shift: Call(pm.MvNormal, mu=plus(p["mean"][z], shift), cov=p["covariance"][z]),
         real_valued=True,
     ),
     "student_t": Family(
@@ -113,13 +157,11 @@ FAMILIES = {
             "squared_scale": _variance(s),
             "nu": Prior(pm.Gamma, {"alpha": 2.0, "beta": 0.1}),
         },
-        lambda p, z, shift: (
+        lambda p, z, shift: Call(
             pm.StudentT,
-            {
-                "mu": _plus(p["mean"][z], shift),
-                "sigma": pt.sqrt(p["squared_scale"])[z],
-                "nu": p["nu"][z],
-            },
+            mu=plus(p["mean"][z], shift),
+            sigma=pt.sqrt(p["squared_scale"])[z],
+            nu=p["nu"][z],
         ),
         real_valued=True,
     ),
@@ -128,28 +170,27 @@ FAMILIES = {
             "mean": _positive_mean(s),
             "shape": Prior(pm.Gamma, {"alpha": 1.0, "beta": 0.05}),
         },
-        lambda p, z, shift: (
-            pm.Gamma,
-            {"alpha": p["shape"][z], "beta": p["shape"][z] / _times(p["mean"][z], shift)},
+        lambda p, z, shift: Call(
+            pm.Gamma, alpha=p["shape"][z], beta=p["shape"][z] / times(p["mean"][z], shift)
         ),
-        support="numbers above 0",
         accepts=lambda values: values > 0,
+        support="numbers above 0",
     ),
     "von_mises": Family(
         lambda s: {
             "mean": Prior(pm.VonMises, {"mu": 0.0, "kappa": 0.001}),
             "concentration": Prior(pm.Gamma, {"alpha": 1.0, "beta": 0.1}),
         },
-        lambda p, z, shift: (
-            pm.VonMises,
-            {"mu": _plus(p["mean"][z], shift), "kappa": p["concentration"][z]},
+        lambda p, z, shift: Call(
+            pm.VonMises, mu=plus(p["mean"][z], shift), kappa=p["concentration"][z]
         ),
+        angle=True,
     ),
     "poisson": Family(
         lambda s: {"rate": _positive_mean(s)},
-        lambda p, z, shift: (pm.Poisson, {"mu": _times(p["rate"][z], shift)}),
-        support="whole numbers from 0",
+        lambda p, z, shift: Call(pm.Poisson, mu=times(p["rate"][z], shift)),
         accepts=_is_count,
+        support="whole numbers from 0",
     ),
     "negative_binomial": Family(
         lambda s: {
@@ -157,23 +198,23 @@ FAMILIES = {
             # Centred where the variance is about twice a Poisson's.
             "shape": Prior(pm.LogNormal, {"mu": np.log(s.level), "sigma": 2.5}),
         },
-        lambda p, z, shift: (
-            pm.NegativeBinomial,
-            {"mu": _times(p["rate"][z], shift), "alpha": p["shape"][z]},
+        lambda p, z, shift: Call(
+            pm.NegativeBinomial, mu=times(p["rate"][z], shift), alpha=p["shape"][z]
         ),
-        support="whole numbers from 0",
         accepts=_is_count,
+        support="whole numbers from 0",
     ),
     "bernoulli": Family(
         lambda s: {"probability": Prior(pm.Beta, {"alpha": 1.0, "beta": 1.0})},
         _bernoulli,
-        support="booleans, or 0 and 1",
         accepts=lambda values: (values == 0) | (values == 1),
+        support="booleans, or 0 and 1",
     ),
     "categorical": Family(
         lambda s: {
             "probabilities": Prior(pm.Dirichlet, {"a": np.ones(s.n_categories)}, ("category",))
         },
         _categorical,
+        labels=True,
     ),
 }

@@ -13,11 +13,14 @@ from pymc_nshmm.builder.covariates import Covariates
 from pymc_nshmm.builder.dynamics import Dynamics
 from pymc_nshmm.builder.emissions import Likelihood
 from pymc_nshmm.builder.meaning import centrings, choices, optional_parameters
+from pymc_nshmm.builder.prediction import BuiltEmission
 from pymc_nshmm.builder.priors import Priors
 from pymc_nshmm.builder.table import require_column
 from pymc_nshmm.spec.annotations import Annotations, terms_of
 from pymc_nshmm.spec.columns import Column
+from pymc_nshmm.spec.emissions.emission import Emission
 from pymc_nshmm.spec.inputs import ColumnInputs
+from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.spec.timeline import Timeline
 
 
@@ -63,8 +66,6 @@ class Built:
         For each column, (T,) floats: labels as codes, NaN where missing.
     known : ndarray or None
         (T,) known states, -1 where unknown.
-    future : ndarray or None
-        (S, steps) places on "time" of the steps that `extend` added.
     sequence_column, known_column : hashable or None
         The columns of these data that held the ids and the known states.
     left_out : mapping
@@ -75,7 +76,6 @@ class Built:
     timeline: Timeline
     values: Mapping[Hashable, np.ndarray]
     known: np.ndarray | None
-    future: np.ndarray | None = None
     sequence_column: Hashable | None = None
     known_column: Hashable | None = None
     left_out: Mapping[Hashable, str] = field(default_factory=dict)
@@ -98,6 +98,10 @@ class Built:
         z.tag.built = self  # for the builder alone, which may build the model again
         self._annotations(model).attach(z)
         return model
+
+    def _emissions(self, spec: ModelSpec) -> list[Emission]:
+        likelihoods, id_column = self.recipe.likelihoods, self.recipe.sequence
+        return [BuiltEmission(spec, each, self.values, id_column) for each in likelihoods]
 
     def _annotations(self, model: pm.Model) -> Annotations:
         """All that a `ModelSpec` learns from the builder."""
@@ -124,6 +128,7 @@ class Built:
             centrings=centrings(recipe),
             channels={name: channels[name] for name in recipe.channel_names},
             inputs=inputs,
+            emissions=self._emissions,
             terms=terms_of(model),
         )
 

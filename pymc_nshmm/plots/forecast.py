@@ -24,8 +24,9 @@ from pymc_nshmm.posterior.coordinates import storable_values
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
 from pymc_nshmm.posterior.forecast import forecast, forecast_name
 from pymc_nshmm.posterior.new_steps import NewSteps, items_of
-from pymc_nshmm.posterior.outcomes import Outcome, outcomes_of, readings
+from pymc_nshmm.posterior.readings import readings
 from pymc_nshmm.posterior.states import mean_probabilities
+from pymc_nshmm.spec.emissions.emission import Emission
 
 BANDS = {0.9: "#D5D5D5", 0.5: "#A5A5A5"}
 
@@ -100,9 +101,9 @@ def plot_forecast(
         ax, (len(heights), 1), (10, sum(heights) + 0.8), sharex=True, height_ratios=heights
     )
     for name in names:
-        outcomes = outcomes_of(fit)
-        draws = _future_channel(fit, outcomes, result, name).reshape(-1, steps)
-        angle = any(name in outcome.channel_names for outcome in outcomes if outcome.is_angle)
+        (emission,) = (each for each in fit.spec.emissions if name in each.channels)
+        draws = _future_channel(fit, emission, result, name).reshape(-1, steps)
+        angle = emission.is_angle
         before = available[name][past]
         time.draw_series(axes[0], wrapped(before) if angle else before, dots=angle)
         # Steps are drawn whole, so that a single one shows.
@@ -154,13 +155,12 @@ def _draw_circular_fan(ax: Axes, x: np.ndarray, draws: np.ndarray) -> None:
     ax.set_yticks([-np.pi, 0, np.pi], ["−π", "0", "π"])
 
 
-def _future_channel(fit: Fit, outcomes: list[Outcome], result: xr.Dataset, name: Any) -> np.ndarray:
+def _future_channel(fit: Fit, emission: Emission, result: xr.Dataset, name: Any) -> np.ndarray:
     """The forecast of a channel of `readings`, flattened from (chain, draw, step)."""
     if (column := fit.spec.channels.get(name)) is not None:
         values = result[forecast_name(name, fit)].to_numpy().ravel()
         if column.categories is None:
             return values
         return pd.Index(storable_values(column.categories.to_numpy())).get_indexer(values)
-    (outcome,) = (outcome for outcome in outcomes if name in outcome.channel_names)
-    values = result[forecast_name(outcome.name, fit)].to_numpy()
-    return values.reshape(-1, len(outcome.channel_names))[:, outcome.channel_names.index(name)]
+    values = result[forecast_name(emission.name, fit)].to_numpy()
+    return values.reshape(-1, len(emission.channels))[:, emission.channels.index(name)]

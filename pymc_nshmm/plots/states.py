@@ -19,7 +19,7 @@ from pymc_nshmm.plots.canvas import (
     steps_of,
 )
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
-from pymc_nshmm.posterior.outcomes import readings
+from pymc_nshmm.posterior.readings import readings
 from pymc_nshmm.posterior.states import PASSES, fewest_errors, mean_probabilities
 from pymc_nshmm.spec.timeline import is_dated
 

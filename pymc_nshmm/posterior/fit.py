@@ -12,7 +12,6 @@ import xarray as xr
 from rich.console import Console
 from rich.progress import Progress
 
-from pymc_nshmm.builder import built_from
 from pymc_nshmm.checks import require_count
 from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.posterior.angles import is_angle, wrapped
@@ -75,7 +74,6 @@ class Fit:
         self.idata, self.whole, self.progressbar = idata, _posterior_of(idata), progressbar
         self.spec = spec = read_model(model)
         self.model, self.path_name = spec.model, spec.path.name
-        self.built = built_from(self.model)
         chain = spec.chain_inputs
         layout = [chain.group, chain.lengths, chain.known_states]
         self.group, self.lengths, self.known_states = evaluate(layout, {})

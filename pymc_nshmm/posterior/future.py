@@ -55,18 +55,6 @@ class Future:
             )
         return self.new_steps.carried_on(self.fit.group).reshape(-1, self.steps)
 
-    def columns(self, carry_on: bool = True) -> Rows:
-        """The inputs that were given and, with `carry_on`, those constant within each sequence."""
-        columns = {}
-        for name in self._inputs.names:
-            if name in self.data:
-                columns[name] = self.data[name]
-            elif (
-                carry_on and (own := self._inputs.per_sequence(name, self.fit.lengths)) is not None
-            ):
-                columns[name] = own[self.sequences].repeat(self.steps, axis=0)
-        return columns
-
     def chain(self, draw: Draw) -> NumericChain:
         """The draw's chain over the old steps and the new."""
         old, padded = draw.chain, self.new_steps.padded

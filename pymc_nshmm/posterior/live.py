@@ -1,7 +1,6 @@
 """Filter a feed one reading at a time."""
 
 from collections.abc import Mapping
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,14 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from pymc_nshmm.builder import LiveEmissions
 from pymc_nshmm.inference import ChainDraws
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.future import Future
 from pymc_nshmm.posterior.inputs import Inputs
 from pymc_nshmm.posterior.new_steps import NewSteps, is_dated, read_stamps
-from pymc_nshmm.posterior.written_feed import WrittenEmissions
+from pymc_nshmm.posterior.readings import all_emissions, draws_for
+from pymc_nshmm.spec.emissions.emission import Emission, pushed
+from pymc_nshmm.spec.evaluate import Values
 
 
 class LiveFilter:
@@ -62,11 +62,14 @@ class LiveFilter:
         # The latest stamp, if one is known, and the steps that were fed after it.
         last = fit.timeline.index[np.cumsum(fit.lengths)[self._sequence] - 1]
         self._stamp, self._since = last if resume else None, 0
-        if fit.built is None:
-            self._emissions: Any = WrittenEmissions(fit, self._sequence, self._anonymous)
-        else:
-            after, options = self._sequence if resume else None, {"mode": "FAST_COMPILE"}
-            self._emissions = LiveEmissions(fit.model, fit.posterior, after, options)
+        remedy = "Use pm.set_data and state_probabilities(kind='filtered')."
+        self._emissions = all_emissions(fit, "filter a feed", remedy)
+        self._keys = list(fit.spec.channels) or [k for each in self._emissions for k in each.keys]
+        self._draws = draws_for(fit, self._emissions)
+        self._sequences = None if self._anonymous else self._step.sequences
+        continued = self._sequences if resume else None
+        self._histories = {emission: emission.history(continued) for emission in self._emissions}
+        self._without_covariates: dict[Emission, Values] = {}
         self._chains = ChainDraws(map(fit.spec.chain, fit.values("Starting")))
         self._now = self._chains.new_sequence()
         if resume:
@@ -93,22 +96,41 @@ class LiveFilter:
         if not (future is None or isinstance(future, Mapping | pd.Series)):
             raise ValueError("`future` must be a dict from names to their values at this step.")
         given = {} if future is None else dict(future)
-        if fit.built is not None and isinstance(reading, Mapping | pd.Series):
-            given = self._with_inputs_of(reading, given)
+        row = self._by_key(reading)
+        given |= self._inputs_in(row, given)
         rows = {name: [value] for name, value in given.items()}
         replay = not self._resumed or self._since > 0
         ahead = Future(self._inputs, self._step, rows, group, replay)
         number = self._group_number(ahead)
-        # A refused reading must not become a lag of the next.
-        emissions = copy(self._emissions)
-        if fit.built is None:
-            log_emissions = emissions.push(reading, ahead.data)
-        else:
-            log_emissions = emissions.push(self._whole_row(reading, ahead))
+        readings = {emission: emission.encode(row) for emission in self._emissions}
+        log_emissions = self._log_emissions(readings, fit.spec.inputs.for_readings(ahead.data))
         self._now = self._chains.advance(self._now, log_emissions, number)
-        self._emissions = emissions
+        # Only now, so that a refused reading does not become a lag of the next.
+        self._histories = {
+            each: pushed(self._histories[each], x[None]) for each, x in readings.items()
+        }
         self._stamp, self._since = (self._stamp, self._since + 1) if stamp is None else (stamp, 0)
         return pd.Series(self._chains.probabilities(self._now), fit.states, name="probability")
+
+    def _log_emissions(
+        self, readings: dict[Emission, np.ndarray], covariates: Values
+    ) -> np.ndarray:
+        """The (draws, N) log density of the next step, given each emission's (C,) reading."""
+        total = np.zeros((self._fit.size, self._fit.n_states))
+        for emission, reading in readings.items():
+            if not np.isnan(reading).all():
+                parameters = self._parameters(emission, covariates)
+                total += emission.log_density(parameters, self._histories[emission], reading)
+        return total
+
+    def _parameters(self, emission: Emission, covariates: Values) -> Values:
+        """An emission's parameters at the next step. With no covariates they never change."""
+        if not covariates and emission in self._without_covariates:
+            return self._without_covariates[emission]
+        parameters = emission.new_parameters(self._draws, self._sequences, 1, covariates)
+        if not covariates:
+            self._without_covariates[emission] = parameters
+        return parameters
 
     def _group_number(self, ahead: Future) -> int:
         if ahead.renews_chain:
@@ -123,46 +145,52 @@ class LiveFilter:
             raise ValueError("The chain has groups. Pass group=, or give LiveFilter a `sequence`.")
         return int(ahead.groups[0, 0])
 
-    def _with_inputs_of(self, reading: Any, given: dict[Any, Any]) -> dict[Any, Any]:
-        """Add the covariates and the group that a built model's reading holds."""
-        assert self._fit.built is not None
-        built, ids = self._fit.built, self._fit.timeline.ids
-        names = [column.name for column in built.recipe.inputs]
-        held = {name: reading[name] for name in names if name in reading}
-        if clash := [name for name in held if name in given and held[name] != given[name]]:
+    def _by_key(self, reading: Any) -> dict[Any, Any]:
+        """Turn any form of a reading into a dict, by observed variable or by column."""
+        keys = self._keys
+        is_one_array = len(keys) == 1 and self._emissions[0].shape != ()
+        if reading is None:
+            row = dict.fromkeys(keys)
+        elif isinstance(reading, Mapping):
+            row = dict(reading)
+        elif isinstance(reading, pd.Series) and (not is_one_array or keys[0] in reading):
+            row = dict(reading.items())
+        elif is_one_array or not pd.api.types.is_list_like(reading):
+            row = dict.fromkeys(keys[:1], reading)
+        else:
+            values = list(reading)
+            row = dict(zip(keys, values, strict=True)) if len(values) == len(keys) else {}
+        if any(key not in row for key in keys):
+            raise ValueError(f"`reading` must give each of the channels {keys}; None if missing.")
+        return row
+
+    def _inputs_in(self, row: dict[Any, Any], given: dict[Any, Any]) -> dict[Any, Any]:
+        """The covariates and the group that a reading holds, checked against those `given`."""
+        inputs, ids = self._fit.spec.inputs, self._fit.timeline.ids
+        held = {name: row[name] for name in inputs.names if name in row}
+        if clash := [name for name in held if name in given and np.any(held[name] != given[name])]:
             raise ValueError(f"The reading and `future` differ in {clash}. Give each only once.")
-        known = [*names, *built.recipe.channel_names, *built.left_out, built.known_column]
-        known += [built.sequence_column, built.timeline.index.name]
-        unknown = [name for name in dict(reading) if name not in known]
-        if unknown and (absent := [name for name in names if name not in held | given]):
+        known = [*held, *self._keys, *inputs.other_columns]
+        known += [inputs.sequence_column, inputs.time_column]
+        unknown = [name for name in row if name not in known]
+        if unknown and (absent := [name for name in inputs.names if name not in held | given]):
             raise ValueError(
                 f"The reading has {unknown}, which the model does not use, and lacks {absent}. "
                 "Correct the names, or drop them."
             )
         own = ids[self._sequence] if self._resumed and ids is not None else None
-        if own is not None and (other := reading.get(built.sequence_column, own)) != own:
+        if own is not None and (other := row.get(inputs.sequence_column, own)) != own:
             raise ValueError(
                 f"The reading is of the sequence {other!r}, but the feed continues {own!r}. "
                 "Give each sequence a LiveFilter of its own."
             )
-        return given | held
-
-    def _whole_row(self, reading: Any, ahead: Future) -> Any:
-        """A built model's reading by column, with the covariates from wherever they were given."""
-        assert self._fit.built is not None
-        names = self._fit.built.recipe.channel_names
-        if reading is not None and not isinstance(reading, Mapping | pd.Series):
-            values = list(reading) if pd.api.types.is_list_like(reading) else [reading]
-            reading = dict(zip(names, values, strict=True)) if len(values) == len(names) else {}
-        row = dict.fromkeys(names) if reading is None else dict(reading)
-        return row | {name: x[0] for name, x in ahead.columns(not self._anonymous).items()}
+        return held
 
     def _next_stamp(self, reading: Any) -> Any:
-        """The stamp of a built model's reading, if it has one, checked to be of the next step."""
-        built = self._fit.built
-        if built is None or built.timeline.step is None:
+        """The reading's stamp, if it has one and steps have a known length, checked to be next."""
+        timeline, name = self._fit.timeline, self._fit.timeline.index.name
+        if timeline.step is None:
             return None
-        timeline, name = built.timeline, built.timeline.index.name
         if isinstance(reading, Mapping | pd.Series) and name is not None and name in reading:
             stamp = read_stamps(pd.Index([reading[name]]), timeline.index)[0]
         elif isinstance(reading, pd.Series) and is_dated(timeline.index):

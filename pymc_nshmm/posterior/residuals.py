@@ -1,25 +1,21 @@
 """One-step-ahead pseudo-residuals."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph.basic import Variable
-from pytensor.tensor.random.basic import MvNormalRV
-from pytensor.tensor.random.op import RandomVariable
 from scipy.special import ndtri
 
 from pymc_nshmm.posterior.angles import wrapped
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
-from pymc_nshmm.posterior.outcomes import Outcome, observed_dependents, whole_name
+from pymc_nshmm.posterior.readings import all_emissions
 from pymc_nshmm.posterior.von_mises import arc_masses, resultant_lengths
-
-# Less probability than this is rounding error.
-NO_MASS = 1e-12
+from pymc_nshmm.spec.emissions.emission import Emission
+from pymc_nshmm.spec.emissions.observed import Observed
+from pymc_nshmm.spec.evaluate import Values
 
 
 def pseudo_residuals(
@@ -54,13 +50,19 @@ def pseudo_residuals(
         (time,), or (time, channel) with several channels. NaN where a reading is missing, and
         infinite where its tail probability is too small for a float.
 
+    References
+    ----------
+    Zucchini, MacDonald and Langrock (2016), Hidden Markov Models for Time Series, 2nd edition,
+    section 6.2. Dunn and Smyth (1996), Randomized quantile residuals, Journal of Computational and
+    Graphical Statistics 5(3).
+
     Examples
     --------
     >>> pseudo_residuals(idata, model=model).std()  # doctest: +SKIP
     """
     fit, rng = Fit(idata, model, max_draws, progressbar), np.random.default_rng(random_seed)
-    outcomes = [Outcome(variable, fit) for variable in _chosen(fit, var_names)]
-    tails = [(_AngleTails if outcome.is_angle else _Tails)(outcome, rng) for outcome in outcomes]
+    chosen = _chosen(fit, var_names)
+    tails = [(_AngleTails if each.is_von_mises else _Tails)(each, rng) for _, each in chosen]
     if angles := [each for each in tails if isinstance(each, _AngleTails)]:
         for values, chain, table in fit.draws("Mean directions"):
             predicted = chain.predict(table)
@@ -72,12 +74,15 @@ def pseudo_residuals(
             each.add(values, predicted)
 
     channels: dict[Hashable, np.ndarray] = {}
-    for outcome, each in zip(outcomes, tails, strict=True):
+    for (emission, observed), each in zip(chosen, tails, strict=True):
         below, at, above = each.totals / fit.size
         share = rng.random(at.shape)
         lower, upper = below + share * at, above + (1 - share) * at
         scores = np.where(lower < upper, ndtri(lower), -ndtri(upper))
-        outcome.add_channels(np.where(np.isnan(outcome.data), np.nan, scores), channels)
+        scores[np.isnan(observed.data)] = np.nan
+        for name, series in observed.series(scores, emission.channels):
+            # The variables of one emission are at different steps.
+            channels[name] = np.where(np.isnan(series), channels.get(name, np.nan), series)
     table = np.column_stack(list(channels.values()))
     if len(channels) == 1:
         return fit.over_time(table[:, 0], "residual").assign_attrs(channel=str(*channels))
@@ -87,38 +92,42 @@ def pseudo_residuals(
 class _Tails:
     """Sums over draws of the forecast's probability below, at and above each reading."""
 
-    def __init__(self, outcome: Outcome, rng: np.random.Generator) -> None:
-        self.outcome, self.rng = outcome, rng
-        self.function: Any = None
-        self.readings = np.nan_to_num(outcome.data)
-        self.totals = np.zeros((3, *outcome.data.shape))
+    def __init__(self, observed: Observed, rng: np.random.Generator) -> None:
+        self.observed, self.rng = observed, rng
+        self.readings = np.nan_to_num(observed.data)
+        self.totals = np.zeros((3, *observed.data.shape))
+        self._cdf: Callable[[Values], tuple[np.ndarray, ...]] | None = None
 
-    def add(self, values: Any, predicted: np.ndarray) -> None:
+    def add(self, values: Values, predicted: np.ndarray) -> None:
+        """Add one draw, whose (T, N) probabilities of the states are given the steps before."""
         weights = self._weights(predicted)
-        parts = self._parts(self.outcome.parameters(values))
+        parts = self._parts(self.observed.parameters(values))
         for total, part in zip(self.totals, parts, strict=True):
             total += (weights * part).sum(axis=0)
 
     def _weights(self, predicted: np.ndarray) -> np.ndarray:
         """(N, rows, 1, ...) probabilities of the states at each reading's step."""
-        weights = predicted[self.outcome.steps].T
+        weights = predicted[self.observed.steps].T
         return weights.reshape(*weights.shape, *[1] * (self.readings.ndim - 1))
 
-    def _parts(self, parameters: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+    def _parts(self, parameters: Values) -> tuple[np.ndarray, ...]:
         """In each state, the probability below, at and above each reading."""
-        if self.function is None:
-            leading = (self.outcome.fit.n_states, len(self.readings))
-            if "int" not in self.outcome.variable.type.dtype:
-                edges = self.outcome.prepare(parameters, leading, self._edge_graphs)
-                self._step_inside(*edges(parameters))
-            self.function = self.outcome.prepare(parameters, leading, self._graphs)
-        log_below, log_at = self.function(parameters)
-        below, at = np.exp(log_below), np.exp(log_at)
-        return below, at, np.maximum(-np.expm1(log_below) - at, 0)
+        if self._cdf is None:
+            distribution = self.observed.distribution(parameters)
+            try:
+                self._step_inside(*distribution.on_edges(parameters, self.readings))
+                self._cdf = distribution.cdf(self.readings)
+            except NotImplementedError:
+                raise ValueError(
+                    f"Residuals need a cumulative distribution, and PyMC has none for "
+                    f"'{self.observed.name}'. Choose other variables with var_names=, or give it a "
+                    "`logcdf` in a CustomDist."
+                ) from None
+        return self._cdf(parameters)
 
     def _step_inside(self, at_bottom: np.ndarray, at_top: np.ndarray) -> None:
         """Move readings off the edge of the support, where only rounding can have put them."""
-        data = self.outcome.data
+        data = self.observed.data
         for sign, at_edge in ((1, at_bottom), (-1, at_top)):
             moved = at_edge.all(axis=0) & ~np.isnan(data)
             for channel in np.ndindex(data.shape[1:]) if moved.any() else ():
@@ -128,40 +137,6 @@ class _Tails:
                 shares = self.rng.random(len(rows)) / 2
                 self.readings[rows, *channel] += sign * shares * (distinct[nearest] - inward[rows])
 
-    def _edge_graphs(self, variable: Variable) -> list[Variable]:
-        """Whether each reading is the lowest possible one, or the highest, and is no atom."""
-        if variable.owner.op.ndim_supp:
-            return [pt.zeros((1, *self.readings.shape), bool)] * 2
-        log_below, log_at = self._graphs(variable)
-        before, after = (
-            pt.isneginf(pm.logp(variable, np.nextafter(self.readings, side)))
-            for side in (-np.inf, np.inf)
-        )
-        no_atom = log_at < np.log(NO_MASS)
-        return [before & no_atom & pt.isneginf(log_below), after & no_atom & (log_below > -NO_MASS)]
-
-    def _graphs(self, variable: Variable) -> list[Variable]:
-        op, readings = variable.owner.op, self.readings.astype(variable.type.dtype)
-        if isinstance(op, MvNormalRV):
-            mean, covariance = op.dist_params(variable.owner)
-            variable = pm.Normal.dist(mean, pt.sqrt(pt.diagonal(covariance, 0, -2, -1)))
-        try:
-            if "int" in variable.type.dtype:
-                return [pm.logcdf(variable, readings - 1), pm.logp(variable, readings)]
-            # Just below the reading, which tells an atom from censoring or a hurdle.
-            below, upto = (
-                pm.logcdf(variable, x) for x in (np.nextafter(readings, -np.inf), readings)
-            )
-            if isinstance(op, RandomVariable):
-                return [upto, pt.constant(-np.inf)]
-            return [below, pt.log(pt.maximum(pt.exp(upto) - pt.exp(below), 0))]
-        except NotImplementedError:
-            raise ValueError(
-                f"Residuals need a cumulative distribution, and PyMC has none for "
-                f"'{self.outcome.name}'. Choose other variables with var_names=, or give it a "
-                "`logcdf` in a CustomDist."
-            ) from None
-
 
 class _AngleTails(_Tails):
     """`_Tails` of von Mises readings. Each circle is cut opposite to its forecast's mean.
@@ -170,12 +145,13 @@ class _AngleTails(_Tails):
     standard normal, and turning all angles alike does not change them.
     """
 
-    def __init__(self, outcome: Outcome, rng: np.random.Generator) -> None:
-        super().__init__(outcome, rng)
-        self.resultants = np.zeros(outcome.data.shape, complex)
+    def __init__(self, observed: Observed, rng: np.random.Generator) -> None:
+        super().__init__(observed, rng)
+        self.resultants = np.zeros(observed.data.shape, complex)
 
-    def add_direction(self, values: Any, predicted: np.ndarray) -> None:
-        mean, concentration = self.outcome.parameters(values)
+    def add_direction(self, values: Values, predicted: np.ndarray) -> None:
+        """Add one draw's forecast of each reading's mean unit vector."""
+        mean, concentration = self.observed.parameters(values).values()
         vectors = resultant_lengths(concentration) * np.exp(1j * mean)
         self.resultants += (self._weights(predicted) * vectors).sum(axis=0)
 
@@ -187,23 +163,26 @@ class _AngleTails(_Tails):
         shifts = self.rng.uniform(-np.pi, np.pi, cuts.shape) / max(len(cuts), 100)
         return cuts, np.where(on_cut, cuts + shifts, self.readings)
 
-    def _parts(self, parameters: list[np.ndarray]) -> tuple[np.ndarray, ...]:
-        below, above = arc_masses(*self._arcs, *parameters)
+    def _parts(self, parameters: Values) -> tuple[np.ndarray, ...]:
+        below, above = arc_masses(*self._arcs, *parameters.values())
         # No angle is impossible, so one whose tail underflows gets the largest finite score.
         smallest = np.finfo(float).tiny
         return np.maximum(below, smallest), np.zeros(()), np.maximum(above, smallest)
 
 
-def _chosen(fit: Fit, var_names: Any) -> list[Variable]:
+def _chosen(fit: Fit, var_names: Any) -> list[tuple[Emission, Observed]]:
+    """The observed variables that `var_names` names, by their own name or their emission's."""
     if var_names is None:
-        variables = observed_dependents(fit, "form residuals", "Choose others with var_names=.")
+        emissions = all_emissions(fit, "form residuals", "Choose others with var_names=.")
     else:
+        emissions = fit.spec.emissions
+    chosen = [(emission, observed) for emission in emissions for observed in emission.observed]
+    if var_names is not None:
         names = [var_names] if isinstance(var_names, str) else list(var_names)
-        observed = [v for v in fit.spec.dependents if v in fit.model.observed_RVs]
-        known = {whole_name(variable, fit.model): variable for variable in observed}
+        known = list(dict.fromkeys(each.name for pair in chosen for each in pair))
         if unknown := [name for name in names if name not in known]:
-            raise ValueError(f"`var_names` has {unknown}, but the readings are {list(known)}.")
-        variables = [known[name] for name in names]
-    if not variables:
+            raise ValueError(f"`var_names` has {unknown}, but the readings are {known}.")
+        chosen = [(e, o) for name in names for e, o in chosen if name in (e.name, o.name)]
+    if not chosen:
         raise ValueError("No observed variable depends on the path, so there are no residuals.")
-    return variables
+    return chosen

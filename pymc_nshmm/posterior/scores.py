@@ -10,7 +10,7 @@ import xarray as xr
 from pymc_nshmm.checks import check_choice
 from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
-from pymc_nshmm.posterior.outcomes import whole_name
+from pymc_nshmm.spec.emissions.rows import whole_name
 from pymc_nshmm.spec.timeline import storable
 
 

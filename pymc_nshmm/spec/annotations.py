@@ -4,9 +4,9 @@
 that has none it derives what it can from the coordinates and the ``pm.Data``.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.spec.columns import Column
+from pymc_nshmm.spec.emissions.emission import Emission
 from pymc_nshmm.spec.inputs import ColumnInputs
 from pymc_nshmm.spec.timeline import Timeline
 
@@ -37,9 +38,10 @@ class Annotations:
     declared_lags: int
     optional_parameters: frozenset[str]
     centrings: tuple[Centring, ...]
-    # These two describe the readings, so they lapse if the user adds or removes a term.
+    # These describe the readings, so they lapse if the user adds or removes a term.
     channels: Mapping[Hashable, Column]
     inputs: ColumnInputs
+    emissions: Callable[[Any], list[Emission]]  # of the ModelSpec
     terms: frozenset[str]
 
     def attach(self, path: Variable) -> None:

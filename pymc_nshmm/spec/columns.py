@@ -112,7 +112,7 @@ def _wrapped(angles: np.ndarray, name: Hashable) -> np.ndarray:
     if _may_be_degrees(present):
         raise ValueError(
             f"Column {name!r} reaches {np.abs(present).max():g}, so it looks like degrees, but "
-            "'von_mises' takes radians. Convert it with np.deg2rad; if it is in radians, pass it "
+            "its family takes radians. Convert it with np.deg2rad; if it is in radians, pass it "
             "modulo 2 * np.pi."
         )
     return np.where(np.abs(angles) <= np.pi, angles, (angles + np.pi) % (2 * np.pi) - np.pi)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -30,6 +31,8 @@ class ModelInputs(ABC):
         The labels of the groups, if they have any besides their numbers.
     sequence_column, time_column : hashable or None
         The names under which a table of new rows may hold their sequence ids and stamps.
+    other_columns : tuple
+        Those that it may hold besides, which are neither inputs nor readings.
     """
 
     of_tables: tuple[Any, ...] = ()
@@ -38,6 +41,7 @@ class ModelInputs(ABC):
     group_column: Column | None = None
     sequence_column: Hashable = None
     time_column: Hashable = None
+    other_columns: tuple[Hashable, ...] = ()
 
     @property
     def names(self) -> list[Any]:
@@ -55,6 +59,10 @@ class ModelInputs(ABC):
     @abstractmethod
     def checked(self, new: Rows) -> Rows:
         """Return the user's rows for new steps as the model takes them, or raise ValueError."""
+
+    def for_readings(self, new: Rows) -> Rows:
+        """Of `checked` rows, those that the readings depend on, with labels as codes."""
+        return {name: rows for name, rows in new.items() if name in self.of_readings}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -128,14 +136,11 @@ class ColumnInputs(ModelInputs):
         For each column of the table, (T,) floats: labels as codes, NaN where missing.
     channel_names : tuple
         The table's columns of readings.
-    other_columns : tuple
-        Those that are neither inputs, readings, ids nor stamps.
     """
 
     columns: Mapping[Hashable, Column]
     encoded: Mapping[Hashable, np.ndarray]
     channel_names: tuple[Hashable, ...]
-    other_columns: tuple[Hashable, ...]
 
     def values(self, name: Any) -> np.ndarray:
         return self.encoded[name]
@@ -159,6 +164,10 @@ class ColumnInputs(ModelInputs):
                 f"covariates and group are {self.names}. Correct their names, or drop them."
             )
         return new
+
+    def for_readings(self, new: Rows) -> Rows:
+        used = super().for_readings(new)
+        return {name: self.columns[name].encode(pd.Series(rows)) for name, rows in used.items()}
 
 
 def is_constant_by_sequence(values: np.ndarray, lengths: np.ndarray) -> bool:

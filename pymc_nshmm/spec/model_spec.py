@@ -22,8 +22,10 @@ from pymc_nshmm.spec import densities
 from pymc_nshmm.spec.annotations import Annotations, Centring, terms_of
 from pymc_nshmm.spec.columns import Column
 from pymc_nshmm.spec.dependence import parents
+from pymc_nshmm.spec.emissions.emission import Emission
 from pymc_nshmm.spec.emissions.likelihood import Likelihood
 from pymc_nshmm.spec.emissions.symbolic import Emissions
+from pymc_nshmm.spec.emissions.written import WrittenEmission
 from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate, unnamed_copy
 from pymc_nshmm.spec.inputs import DataInputs, ModelInputs
 from pymc_nshmm.spec.roles import data_summaries
@@ -232,6 +234,14 @@ class ModelSpec:
         tables = [self.chain_inputs.weights, self.chain_inputs.durations]
         readings = [x for variable in self.dependents for x in variable.owner.inputs]
         return DataInputs.find(self.model, tables, self.unsized_group, readings)
+
+    @property
+    def emissions(self) -> list[Emission]:
+        """The readings' distributions, with the present data: by default one for each variable."""
+        if self._unaltered:
+            return self._unaltered.emissions(self)
+        observed = self.model.observed_RVs
+        return [WrittenEmission(self, v) for v in self.dependents if v in observed]
 
     @property
     def channels(self) -> Mapping[Hashable, Column]:

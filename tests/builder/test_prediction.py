@@ -2,17 +2,12 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-import xarray as xr
 
-from pymc_nshmm.builder import (
-    LiveEmissions,
-    build_model,
-    built_from,
-    extend,
-    simulate_future,
-    with_data,
-)
+import pymc_nshmm as ns
+from pymc_nshmm.builder import build_model, with_data
+from pymc_nshmm.spec.emissions.emission import pushed
 from pymc_nshmm.spec.model_spec import read_model
+from tests.posterior.tiny import prior_trace
 
 RNG = np.random.default_rng(1)
 FRAME = pd.DataFrame(
@@ -28,23 +23,39 @@ FRAME = pd.DataFrame(
 
 
 def draws_of(model, n):
-    names = [v.name for v in model.free_RVs if v.name != "z" and "unobserved" not in v.name]
-    idata = pm.sample_prior_predictive(n, model=model, var_names=names, random_seed=0)
-    return idata.prior.to_dataset()
+    posterior = prior_trace(model, n).posterior
+    return [{name: posterior[name].values[0, k] for name in posterior.data_vars} for k in range(n)]
 
 
-def test_extend_adds_unobserved_steps_to_each_sequence():
+def log_emissions(model, draws, rows, sequences):
+    """The (steps, D, N) table of rows that are read in turn, after these sequences."""
+    table = 0
+    for emission in read_model(model).emissions:
+        history, terms = emission.history(sequences), []
+        for row in rows:
+            inputs = {"x": np.nan_to_num([row["x"]])} if "x" in row else {}
+            parameters = emission.new_parameters(draws, sequences, 1, inputs)
+            terms.append(emission.log_density(parameters, history, emission.encode(row)))
+            history = pushed(history, emission.encode(row)[None])
+        table += np.array(terms)
+    return table
+
+
+def simulated(model, draws, states, **inputs):
+    """Each column's readings along (D, K, S, steps) states."""
+    columns, sequences, rng = {}, np.arange(states.shape[2]), np.random.default_rng(0)
+    for emission in read_model(model).emissions:
+        parameters = emission.new_parameters(draws, sequences, states.shape[3], inputs)
+        readings = emission.simulate(parameters, emission.history(sequences), states, rng)
+        columns |= {name: x for name, (x, _) in emission.decode(readings).items()}
+    return columns
+
+
+def test_new_steps_follow_each_sequence_and_have_no_known_state():
     model = build_model({"u": FRAME.a[:5], "v": FRAME.a[:11]}, 2, known_states=np.ones(16, int))
-    built = built_from(extended := extend(model, 2))
-    assert built.future.tolist() == [[5, 6], [18, 19]]
-    assert built.timeline.index.equals(FRAME.index[:7].append(FRAME.index[:13]))
-    assert np.flatnonzero(built.known < 0).tolist() == [5, 6, 18, 19]
-    values = read_model(model).example_values()
-    table = read_model(extended).log_emissions(values)
-    assert not table[built.future].any()
-    np.testing.assert_allclose(
-        np.delete(table, built.future.ravel(), axis=0), read_model(model).log_emissions(values)
-    )
+    result = ns.forecast(prior_trace(model), 2, samples=1, model=model)
+    np.testing.assert_array_equal(result["time"], [FRAME.index[5:7], FRAME.index[11:13]])
+    assert (result["probability"].sel(state=0) > 0).all()
 
 
 @pytest.mark.parametrize("covariance", ["full", "diagonal"])
@@ -55,16 +66,15 @@ def test_live_rows_equal_the_models_table(covariance):
     model = build_model(frame, 2, lags=2, covariates="x", covariance=covariance)
     draws = draws_of(model, 3)
     spec = read_model(model)
-    last = {name: draws[name].values[0, 2] for name in draws.data_vars}
-    table = spec.log_emissions(spec.example_values() | last)
+    table = spec.log_emissions(spec.example_values() | draws[2])
 
-    live = LiveEmissions(with_data(model, frame[:30]), draws, after=0)
-    feed = [frame.loc[t] if t in frame.index else None for t in FRAME.index[30:]]
-    np.testing.assert_allclose([live.push(row)[2] for row in feed], table[30:])
-    fresh = LiveEmissions(model, draws)
-    np.testing.assert_allclose(fresh.push(frame.iloc[0])[2], table[0])
+    past = with_data(model, frame[:30])
+    rows = [row for _, row in frame.reindex(FRAME.index).iterrows()]
+    fed = log_emissions(past, draws, rows[30:], np.array([0]))
+    np.testing.assert_allclose(fed[:, 2], table[30:])
+    np.testing.assert_allclose(log_emissions(model, draws, rows[:3], None)[:, 2], table[:3])
     with pytest.raises(ValueError, match="each of the channels"):
-        live.push({"a": 1.0})
+        ns.LiveFilter(prior_trace(model), model=model).update({"a": 1.0})
 
 
 def test_a_parameter_given_as_an_expression_is_worked_out_for_each_draw():
@@ -73,10 +83,10 @@ def test_a_parameter_given_as_an_expression_is_worked_out_for_each_draw():
 
     priors = {"y_mean": ordered, "y_variance": 1e-6}
     model = build_model(np.arange(9.0), 2, priors=priors)
-    draws = xr.Dataset({"low": ("draw", [1.0, 5]), "gap": ("draw", [2.0, 3])})
-    simulated = simulate_future(extend(model, 2), draws, np.array([[[0, 1]]] * 2), 0)["y"]
-    np.testing.assert_allclose(simulated[:, 0], [[1, 3], [5, 8]], atol=0.01)
-    assert LiveEmissions(model, draws).push(4.5).argmax(axis=1).tolist() == [1, 0]
+    draws = [{"low": 1.0, "gap": 2.0}, {"low": 5.0, "gap": 3.0}]
+    drawn = simulated(model, draws, np.broadcast_to([0, 1], (2, 1, 1, 2)))["y"]
+    np.testing.assert_allclose(drawn[:, 0, 0], [[1, 3], [5, 8]], atol=0.01)
+    assert log_emissions(model, draws, [{"y": 4.5}], None)[0].argmax(axis=1).tolist() == [1, 0]
 
 
 def test_simulated_readings_follow_lags_covariates_and_states():
@@ -85,30 +95,48 @@ def test_simulated_readings_follow_lags_covariates_and_states():
     model = build_model([frame[:15], frame[15:]], 2, lags=2, covariates="x", priors=fixed)
     draws = draws_of(model, 3)
     states = RNG.integers(2, size=(3, 2, 4))
-    future = pd.DataFrame({"x": np.arange(8.0)})
-    simulated = simulate_future(extend(model, 4, future), draws, states, random_seed=0)["a"]
+    drawn = simulated(model, draws, states[:, None], x=np.arange(8.0))["a"][:, 0]
     for draw, sequence in np.ndindex(3, 2):
         y = list(frame.a[: (15, 40)[sequence]])
         for step, state in enumerate(states[draw, sequence]):
             y.append(
-                draws["a_mean"].values[0, draw, state]
+                draws[draw]["a_mean"][state]
                 + np.dot(fixed["a_ar"][state], np.array([y[-1], y[-2]]) - frame.a.mean())
                 + fixed["a_slope"][state][0] * (4 * sequence + step - frame.x.mean())
             )
-        np.testing.assert_allclose(simulated[draw, sequence], y[-4:], atol=1e-4)
+        np.testing.assert_allclose(drawn[draw, sequence], y[-4:], atol=1e-4)
     with pytest.raises(ValueError, match="covariate 'x' is missing"):
-        simulate_future(extend(model, 4), draws, states)
+        simulated(model, draws, states[:, None])
+
+
+def test_a_sequence_with_unknown_lags_starts_afresh_beside_one_that_goes_on():
+    series = [FRAME.a[:20], pd.concat([FRAME.a[20:39], FRAME.a[39:] * np.nan])]
+    fixed = {"a_mean": [7.0], "a_variance": 1e-12, "a_ar": [[0.5]]}
+    model, n = build_model(series, 1, lags=1, priors=fixed), 2000
+    drawn = simulated(model, [{}], np.zeros((1, n, 2, 2), int))["a"][0]
+    centre, spread = FRAME.a[:39].mean(), FRAME.a[:39].std(ddof=0)
+    np.testing.assert_allclose(drawn[:, 0, 0], 7 + 0.5 * (FRAME.a.iloc[19] - centre), atol=1e-4)
+    np.testing.assert_allclose(drawn[..., 1], 7 + 0.5 * (drawn[..., 0] - centre), atol=1e-4)
+    assert drawn[:, 1, 0].mean() == pytest.approx(7, abs=4 * spread / n**0.5)
+    assert drawn[:, 1, 0].std() == pytest.approx(spread, rel=4 / (2 * n) ** 0.5)
+
+
+def test_a_column_with_no_readings_yet_can_be_forecast():
+    whole = build_model(FRAME[["a", "on"]], 2, lags=1)
+    model = with_data(whole, FRAME.assign(a=np.nan))
+    result = ns.forecast(prior_trace(whole), 2, samples=1, model=model)
+    assert result["a"].notnull().all()
 
 
 def test_simulated_channels_and_labels_have_their_distribution():
     covariance, n = np.array([[1, 1.5], [1.5, 4]]), 2000
     fixed = {"y_mean": 0, "y_covariance": covariance, "kind_probabilities": [[1, 0, 0], [0, 0, 1]]}
     model = build_model(FRAME[["a", "b", "kind"]], 2, priors=fixed)
-    states = np.broadcast_to([0, 1], (n, 1, 2))
-    drawn = simulate_future(extend(model, 2), draws_of(model, 1).isel(draw=[0] * n), states, 0)
+    states = np.broadcast_to([0, 1], (1, n, 1, 2))
+    drawn = simulated(model, draws_of(model, 2)[:1], states)
     assert (drawn["kind"] == ["p", "r"]).all()
     # Four standard errors of the largest entry.
     tolerance = 4 * 4 * (2 / (2 * n)) ** 0.5
     sample = np.cov(drawn["a"].ravel(), drawn["b"].ravel())
     np.testing.assert_allclose(sample, covariance, atol=tolerance)
-    assert abs(np.corrcoef(drawn["a"][:, 0].T)[0, 1]) < 4 / n**0.5
+    assert abs(np.corrcoef(drawn["a"][0, :, 0].T)[0, 1]) < 4 / n**0.5

@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from pymc_nshmm.builder import build_model, built_from, extend, with_data
+from pymc_nshmm import forecast
+from pymc_nshmm.builder import build_model, built_from, with_data
 from pymc_nshmm.builder.description import describe
+from tests.posterior.tiny import prior_trace
 
 RNG = np.random.default_rng(0)
 Z = np.repeat([0, 1] * 4, [15, 60, 25, 30, 20, 45, 30, 75])
@@ -233,12 +235,23 @@ def test_many_groups_must_come_in_an_order():
         assert len(build_model(frame.assign(x=x), 2, group="x").coords["group"]) == len(set(x))
 
 
+def new_covariates(model, steps, future=None):
+    """The covariates that a forecast uses, read off its answers to a slope of 1 on each."""
+    covariates, idata, found = built_from(model).recipe.covariates, prior_trace(model), []
+    for slope in np.eye(len(covariates.centre)):
+        for name, value in {"a_mean": 0.0, "a_variance": 1e-24, "a_slope": slope}.items():
+            idata.posterior[name].values[:] = value
+        ahead = forecast(idata, steps, future=future, samples=1, model=model)
+        found.append(ahead["a"].values[0, 0].ravel())
+    return np.column_stack(found) + covariates.centre
+
+
 def test_the_id_may_also_be_the_group_and_a_covariate():
     frame = FRAME.assign(id=np.repeat([30, 10, 20], 100)).drop(7)
     model = build_model(frame, 2, sequence="id", group="id", covariates="id")
     assert model.coords["group"] == model.coords["sequence"] == (10, 20, 30)
     assert model.coords["covariate"] == ("id=20", "id=30")
-    assert built_from(extend(model, 2)).values["id"].tolist() == [0] * 102 + [1] * 102 + [2] * 102
+    np.testing.assert_allclose(new_covariates(model, 2), np.eye(3)[:, 1:].repeat(2, 0), atol=1e-9)
     for new in frame[:9], {30: frame[["a"]][:9]}:
         assert built_from(with_data(model, new)).values["id"].tolist() == [2] * 10
 
@@ -246,9 +259,7 @@ def test_the_id_may_also_be_the_group_and_a_covariate():
 def test_the_time_or_the_group_may_also_be_a_covariate():
     frame = FRAME.assign(t=2 * ROWS, dose=np.where(Z, 50, 5))
     model = build_model(frame, 2, time="t", group="dose", covariates=["t", "dose"])
-    built = built_from(extend(model, 1, pd.DataFrame({"dose": [5]})))
-    features = built.recipe.covariates.features(built.values) + built.recipe.covariates.centre
-    np.testing.assert_allclose(features, [*frame[["t", "dose"]].to_numpy(), [2 * T, 5]], atol=1e-9)
+    np.testing.assert_allclose(new_covariates(model, 1, {"dose": [5]}), [[2 * T, 5]], atol=1e-9)
 
 
 DATED, LABELS = FRAME.set_axis(HOURS), pd.Series(Z, HOURS)

@@ -1,1 +1,17 @@
-"""The distribution of the readings in each state."""
+"""The distribution of the readings in each state.
+
+Tools read `emission.Emission`. The other files, from the bottom up:
+
+parameters, rows
+    Take an observed variable apart into its parameters, its readings and their steps.
+distribution
+    Log density, draws and cdf of any PyMC distribution at arrays of parameters.
+observed
+    An observed variable's readings and parameters over the old steps.
+written
+    The `Emission` of a hand-written variable. That of `build_model` is in ``builder/``.
+symbolic, likelihood
+    The (T, N) table of log emissions, as a graph and as numbers.
+gaussian, linear, counted
+    The recognised likelihoods, which have kernels and sufficient statistics.
+"""

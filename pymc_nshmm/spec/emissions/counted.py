@@ -15,17 +15,31 @@ from pymc_nshmm.kernels.conjugate.emissions import (
     add_counted,
     tally_counted,
 )
+from pymc_nshmm.spec.emissions.kinds import fixed, require_support, select
 from pymc_nshmm.spec.emissions.rows import Rows
 from pymc_nshmm.spec.evaluate import Values, evaluate
 from pymc_nshmm.spec.selection import Pool, Unrecognised
 
 
 class Counted(NamedTuple):
-    """log p(row) = constant + counts @ natural(parameter)."""
+    """A likelihood for which log p(row) = constant + counts @ natural(parameter).
+
+    Attributes
+    ----------
+    role : str
+        What the parameter is, which fixes its natural form and its conjugate prior:
+        "simplex" has log p, "probability" (log p, log(1 - p)), and "rate" (log rate, -rate).
+    position : int
+        The parameter's place among those of the PyTensor random variable.
+    counts : array
+        (R, length of the natural form), dense or sparse, and not negative.
+    constant : array or float
+        (R,) the terms that are free of the parameter.
+    """
 
     role: str
-    position: int  # of the parameter
-    counts: Any  # (R, F), dense or sparse
+    position: int
+    counts: Any
     constant: np.ndarray | float
 
 
@@ -43,11 +57,12 @@ def _categorical(rows: Rows) -> Counted:
 
 
 def _arrangements(counts: np.ndarray) -> np.ndarray:
+    """The log multinomial coefficient of each row of counts."""
     return gammaln(counts.sum(axis=1) + 1) - gammaln(counts + 1).sum(axis=1)
 
 
 def _multinomial(rows: Rows) -> Counted:
-    if (rows.readings.sum(axis=1) != rows.fixed(0)).any():
+    if (rows.readings.sum(axis=1) != fixed(rows, 0)).any():
         raise Unrecognised
     return Counted("simplex", 1, rows.readings, _arrangements(rows.readings))
 
@@ -62,23 +77,35 @@ def _poisson(rows: Rows) -> Counted:
     return Counted("rate", 0, np.column_stack([events, np.ones_like(events)]), -gammaln(events + 1))
 
 
-FAMILIES: dict[Any, Callable[[Rows], Counted]] = {
+COUNTED: dict[Any, Callable[[Rows], Counted]] = {
     pm.Categorical: _categorical,
     pm.Multinomial: _multinomial,
     pm.Bernoulli: lambda rows: _trials(rows, 1, 0),
-    pm.Binomial: lambda rows: _trials(rows, rows.fixed(0), 1),
+    pm.Binomial: lambda rows: _trials(rows, fixed(rows, 0), 1),
     pm.Poisson: _poisson,
 }
 
 
 class CountedLikelihood:
-    """The table is one sparse product, and the sufficient statistics are its transpose."""
+    """The table is one sparse product, and the sufficient statistics are its transpose.
 
-    def __init__(self, rows: Rows, describe: Callable[[Rows], Counted]) -> None:
+    Attributes
+    ----------
+    pools : dict
+        By its role, the vector that the parameter's entries are picked from.
+    index : ndarray
+        (kinds, size of the parameter, N) their places in it.
+    by_step : sparse array
+        (T, kinds * length of the natural form) the counts at each step.
+    """
+
+    def __init__(self, rows: Rows) -> None:
+        op = rows.variable.owner.op
+        describe = next(each for family, each in COUNTED.items() if isinstance(op, family))
         self.role, position, counts, constant = describe(rows)
         pool = Pool(rows.model.free_RVs, rows.example)
-        selected = rows.select(pool, position)
-        rows.require_support(pool, probabilities=self.role != "rate")
+        selected = select(rows, pool, position)
+        require_support(rows, pool, probabilities=self.role != "rate")
         self.pools = {self.role: pool}
         self._form = {"simplex": SIMPLEX, "probability": PROBABILITY, "rate": RATE}[self.role]
         self.index = np.ascontiguousarray(selected.table.transpose(0, 2, 1))  # (kinds, core, N)
@@ -102,10 +129,12 @@ class CountedLikelihood:
         self.constant = np.bincount(rows.steps, constant, n_steps)
 
     def add_to(self, table: np.ndarray, values: Values, overwrite: bool) -> None:
+        """Add the log densities to the (T, N) table, or with `overwrite` replace it by them."""
         pool = self.pools[self.role](values)
         add_counted(table, *self._sparse, self.constant, pool, self.index, self._form, overwrite)
 
     def row_sums(self, role: str, pool: np.ndarray) -> np.ndarray:
+        """(kinds, N) the total of the entries of `pool` that make up each parameter."""
         return pool[self.index].sum(axis=1)
 
     def add_sufficient_statistics(

@@ -7,8 +7,9 @@ import numpy as np
 from pymc_nshmm.kernels.conjugate.gaussian import add_gaussian, add_scatter, tally_moments, whiten
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.dependence import value_parents
+from pymc_nshmm.spec.emissions.kinds import Kinds, require_support, select
 from pymc_nshmm.spec.emissions.linear import affine_roots, regression
-from pymc_nshmm.spec.emissions.rows import Kinds, Rows
+from pymc_nshmm.spec.emissions.rows import Rows
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.selection import Pool, Unrecognised
 
@@ -24,10 +25,14 @@ def complete_residuals(
 
 
 def _read_mean(rows: Rows) -> tuple[Pool, np.ndarray, Kinds]:
-    """As picks if it can be, unless only a regression reaches the variables, as in X @ beta."""
+    """Return the pool of coefficients, the (R, M) features, and the coefficients' places in it.
+
+    The mean is read as picked entries, such as ``mu[z]``, with the single feature 1. It is read as
+    a regression if that fails, or if only a regression reaches the variables, as in ``X @ beta``.
+    """
     picks, terms = (Pool(rows.model.free_RVs, rows.example) for _ in range(2))
     try:
-        means = rows.select(picks, 0)
+        means = select(rows, picks, 0)
     except Unrecognised:
         return terms, *regression(rows, terms)
     free = set(rows.model.free_RVs)
@@ -41,14 +46,28 @@ def _read_mean(rows: Rows) -> tuple[Pool, np.ndarray, Kinds]:
 
 
 class GaussianLikelihood:
-    """Row r in state i has mean ``features[r] @ coefficients[kind[r], i]``."""
+    """Row r in state i has mean ``features[r] @ coefficients[kind[r], i]``.
+
+    The R rows are sorted by kind. Rows of one kind share their parameters and missing channels.
+
+    Attributes
+    ----------
+    pools : dict
+        By role, the vectors that the coefficients and the variances or covariances are picked from.
+    mean_index, variance_index : ndarray
+        (kinds, N, M, C) and (kinds, N, C, C) places in those, for M features and C channels.
+    absent : ndarray
+        (kinds, C) the missing channels, which are integrated out.
+    data : ndarray
+        (M + C, R) the features above the readings.
+    """
 
     def __init__(self, rows: Rows) -> None:
         channels = rows.readings.shape[1]
-        multivariate = rows.op.ndim_supp > 0
+        multivariate = rows.variable.owner.op.ndim_supp > 0
         spread = Pool(rows.model.free_RVs, rows.example, matrices=multivariate)
-        variances = rows.select(spread, 1, power=1 if multivariate else 2)
-        rows.require_support(spread, probabilities=False)
+        variances = select(rows, spread, 1, power=1 if multivariate else 2)
+        require_support(rows, spread, probabilities=False)
         block = np.arange(channels**2)
         if multivariate and (
             any(source.shape[-2:] != (channels, channels) for source in spread.sources)
@@ -79,16 +98,19 @@ class GaussianLikelihood:
 
     @property
     def readings(self) -> np.ndarray:
+        """(R, C), with 0 where absent."""
         return self.data[self.mean_index.shape[2] :].T
 
     def _coefficients(self, values: Values) -> np.ndarray:
         return self.pools["mean"](values).take(self.mean_index)
 
     def _whiten(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse Cholesky factors of the present channels, and the log normalisers."""
         constants = whiten(self._spread(values), self.variance_index, self.absent, self._whitening)
         return self._whitening, constants
 
     def add_to(self, table: np.ndarray, values: Values, overwrite: bool) -> None:
+        """Add the log densities to the (T, N) table, or with `overwrite` replace it by them."""
         if overwrite and not self._fills_table:
             table[:], overwrite = 0.0, False
         coefficients = self._coefficients(values)

@@ -2,39 +2,55 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.distribution import PartialObservedRV
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from pymc_nshmm.spec.emissions.counted import FAMILIES, CountedLikelihood
+from pymc_nshmm.spec.emissions.counted import COUNTED, CountedLikelihood
 from pymc_nshmm.spec.emissions.gaussian import GaussianLikelihood
-from pymc_nshmm.spec.emissions.rows import Rows
-from pymc_nshmm.spec.evaluate import Values, compile_values
+from pymc_nshmm.spec.emissions.rows import Rows, whole_variable
+from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate
 from pymc_nshmm.spec.selection import Unrecognised
 
 type Recognised = CountedLikelihood | GaussianLikelihood
 
+# Besides these, the distributions in `COUNTED` are recognised.
+RECOGNISED: dict[Any, Callable[[Rows], Recognised]] = {
+    pm.Normal: GaussianLikelihood,
+    pm.MvNormal: GaussianLikelihood,
+}
+
 
 def _recognise(variable: Variable, model: pm.Model, path: Variable, example: Values) -> Recognised:
+    """Return the variable's likelihood in the form that kernels take, or raise Unrecognised."""
     if variable not in model.observed_RVs:
         raise Unrecognised
-    op = variable.owner.op
-    if isinstance(op, PartialObservedRV):
-        op = variable.owner.inputs[0].owner.op
-    if isinstance(op, pm.Normal | pm.MvNormal):
-        return GaussianLikelihood(Rows(variable, model, path, example))
-    for distribution, describe in FAMILIES.items():
-        if isinstance(op, distribution):
-            return CountedLikelihood(Rows(variable, model, path, example), describe)
-    raise Unrecognised
+    op = whole_variable(variable).owner.op
+    kinds = dict.fromkeys(COUNTED, CountedLikelihood) | RECOGNISED
+    make = next((make for family, make in kinds.items() if isinstance(op, family)), None)
+    (present,) = evaluate([model.rvs_to_values[variable]], {})
+    if make is None or not present.size or not np.isfinite(present).all():
+        raise Unrecognised
+    rows = Rows(variable, model, path, example)
+    if not rows.parameters:
+        raise Unrecognised
+    return make(rows)
 
 
 class Likelihood:
-    """The dependents of a path, with the data that the model holds now."""
+    """The dependents of a path, with the data that the model holds now.
+
+    Attributes
+    ----------
+    recognised : dict
+        For each observed variable that has one, its form with sufficient statistics.
+    others : list of Variable
+        The rest, whose table comes from the graph that ``table_of(others)`` builds.
+    """
 
     def __init__(
         self,
@@ -71,6 +87,7 @@ class Likelihood:
         return compile_values([self._table_of(self.others)], self.free)
 
     def log_emissions(self, values: Values, out: np.ndarray | None = None) -> np.ndarray:
+        """Return the (T, N) table at these values of the free variables, in `out` if given."""
         table = np.empty(self.shape) if out is None else out
         overwrite = bool(self.recognised) and not self.others
         if not overwrite:

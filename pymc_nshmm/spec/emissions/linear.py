@@ -10,7 +10,8 @@ from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.math import Dot, Sum
 
 from pymc_nshmm.spec.dependence import is_model_variable, value_parents
-from pymc_nshmm.spec.emissions.rows import Kinds, Rows
+from pymc_nshmm.spec.emissions.kinds import Kinds, in_state
+from pymc_nshmm.spec.emissions.rows import Rows
 from pymc_nshmm.spec.evaluate import Values, compile_values, substitute
 from pymc_nshmm.spec.selection import Pool, Unrecognised, moved_inputs, scalar_op
 
@@ -79,17 +80,17 @@ def regression(rows: Rows, pool: Pool) -> tuple[np.ndarray, Kinds]:
     def at(state: int, entries: list[int]) -> Values:
         probe = np.zeros(size)
         probe[entries] = PROBE
-        return rows.in_state(state) | {
+        return in_state(rows, state) | {
             stand_ins[s.root].name: probe[s.span].reshape(s.shape) for s in sources
         }
 
     def respond(state: int, entries: list[int]) -> np.ndarray:
-        shape = (*rows.batch, n_channels) if rows.op.ndim_supp else rows.batch
+        shape = (*rows.batch, n_channels) if rows.variable.owner.op.ndim_supp else rows.batch
         return np.broadcast_to(forward(at(state, entries))[0], shape).reshape(-1, n_channels)
 
     # Random, so that the rows' pulls on an entry cannot cancel.
     noise = 1 + np.random.default_rng(0).random(forward(at(0, []))[0].shape)
-    own_channels = rows.op.ndim_supp > 0 and noise.shape[-1:] == (n_channels,)
+    own_channels = rows.variable.owner.op.ndim_supp > 0 and noise.shape[-1:] == (n_channels,)
 
     def reach(state: int) -> np.ndarray:
         """(entries, C): which channels each entry moves."""

@@ -1,137 +1,132 @@
-"""An observed variable as rows of readings, each at one step and of one kind."""
+"""An observed variable as rows of readings, each at one step of the path."""
 
-from collections.abc import Sequence
-from typing import Any
+import math
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import pymc as pm
-import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
-from pymc.distributions.transforms import CholeskyCovTransform, log, logodds, simplex
 from pytensor.graph.basic import Variable
-from pytensor.tensor.special import Softmax
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
-from pymc_nshmm.spec.densities import with_data
-from pymc_nshmm.spec.dependence import value_parents
+from pymc_nshmm.spec.densities import droppable_missing, log_density, with_data
+from pymc_nshmm.spec.emissions.parameters import parameters_of
 from pymc_nshmm.spec.evaluate import Values, evaluate
 from pymc_nshmm.spec.locality import element_steps
-from pymc_nshmm.spec.selection import Pool, Unrecognised, scalar_op
+
+
+def whole_name(variable: Variable, model: pm.Model) -> str:
+    """The name that the user gave an observed variable, which imputation splits in two."""
+    name = variable.name.removesuffix("_observed")
+    return name if f"{name}_unobserved" in model.named_vars else variable.name
+
+
+def whole_variable(variable: Variable) -> Variable:
+    """The distribution behind an observed variable that PyMC could not split by a mask."""
+    node = variable.owner
+    return node.inputs[0] if isinstance(node.op, PartialObservedRV) else variable
 
 
 class Rows:
-    """The readings of one observed variable, and the parameters of their distribution.
+    """The readings of one observed variable. A row is one draw from its distribution.
+
+    Parameters
+    ----------
+    variable : Variable
+        One of the model's observed variables.
+    model : Model
+    path : Variable
+    example : dict of str to array
+        Values of the free variables. Only their shapes matter.
+    as_written : bool
+        PyMC turns scalar readings with holes into a vector of those that are present. If True,
+        undo that, so that the rows have the shape that the user gave.
 
     Attributes
     ----------
-    readings, absent : (R, C) arrays, where C is 1 for a scalar distribution
-    steps : (R,) array
+    variable : Variable
+        The random variable whose family the rows have.
+    parameters : list of Variable
+        Its parameters, with data in the place of observed parents. Empty if they cannot be read.
+    core_ndims : list of int
+        For each parameter, how many of its last axes belong to one row.
+    data : ndarray
+        (*batch, *support) floats, NaN where missing. The R rows are the entries of `batch`.
+    step_of : ndarray
+        (*batch,) the step whose state each row depends on; -1 if none.
     """
 
     def __init__(
-        self, variable: Variable, model: pm.Model, path: Variable, example: Values
+        self,
+        variable: Variable,
+        model: pm.Model,
+        path: Variable,
+        example: Values,
+        as_written: bool = False,
     ) -> None:
-        self.name, self.model, self.path, self.example = variable.name, model, path, example
-        (data,) = evaluate([model.rvs_to_values[variable]], {})
-        node, absent = variable.owner, np.zeros(data.shape, bool)
-        if isinstance(node.op, PartialObservedRV):
-            (absent,), present = evaluate([node.inputs[1]], {}), data
-            node, data = node.inputs[0].owner, np.zeros(absent.shape)
-            data[~absent] = present
-        self.op = node.op
-        self.parameters = with_data(node.op.dist_params(node), model)
-        self.batch = data.shape[: data.ndim - node.op.ndim_supp]
-        if data.size == 0 or not np.isfinite(data).all():
-            raise Unrecognised
-        self.readings = np.array(data, float, order="C").reshape(int(np.prod(self.batch)), -1)
-        self.absent = absent.reshape(self.readings.shape)
-        self.steps = np.full(len(self.readings), -1)
-        for parameter, ndim in zip(self.parameters, node.op.ndims_params, strict=True):
-            labels = element_steps(
-                parameter.sum(tuple(range(-ndim, 0))) if ndim else parameter, path, example
-            )
-            self.steps = np.maximum(self.steps, self.by_row(labels, 0)[:, 0])
-        self.steps = np.maximum(self.steps, 0)  # a row free of the path adds the same to any state
-
-    def by_row(self, array: np.ndarray, ndim: int) -> np.ndarray:
-        """(R, core size), from a parameter with `ndim` core axes."""
-        core = array.shape[array.ndim - ndim :]
+        self.name, self.variable = whole_name(variable, model), whole_variable(variable)
+        self.model, self.path, self.example = model, path, example
+        present = np.asarray(evaluate([model.rvs_to_values[variable]], {})[0], float)
         try:
-            return np.broadcast_to(array, self.batch + core).reshape(len(self.readings), -1)
-        except ValueError:
-            raise Unrecognised from None
+            self._read_parameters(variable, present, as_written)
+        except ValueError:  # there are none, or they do not line up with the readings
+            self.parameters: list[Variable] = []
+            self.data, self.step_of = present, self._steps_of_density(variable, present.shape)
+        self.batch = self.step_of.shape
 
-    def in_state(self, state: int) -> Values:
-        return self.example | {self.path.name: np.full_like(self.example[self.path.name], state)}
+    @cached_property
+    def absent(self) -> np.ndarray:
+        """(R, C) which channels are missing, where C is 1 for a scalar distribution."""
+        return np.isnan(self.data).reshape(math.prod(self.batch), -1)
 
-    def select(self, pool: Pool, position: int, power: float | None = None) -> "Kinds":
-        """Where in `pool` each row finds a parameter, in each state."""
-        ndim, found = self.op.ndims_params[position], []
-        for state in range(self.path.owner.op.n_states):
-            positions = pool.positions(
-                self.parameters[position], self.path, self.in_state(state), power
-            )
-            found.append(Kinds.of(self.by_row(positions, ndim)))
-        kind, tables = Kinds.join(found)
-        return Kinds(kind, np.stack(tables, axis=1))
+    @cached_property
+    def readings(self) -> np.ndarray:
+        """(R, C) the readings, with 0 where `absent`."""
+        return np.where(self.absent, 0.0, self.data.reshape(self.absent.shape))
 
-    def fixed(self, position: int) -> np.ndarray:
-        """(R,) values of a scalar parameter that is data."""
-        if value_parents([self.parameters[position]]):
-            raise Unrecognised
-        return self.by_row(evaluate([self.parameters[position]], self.example)[0], 0)[:, 0]
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """(R,) each row's step. A row free of the path adds the same to any state, so has 0."""
+        return np.maximum(self.step_of.ravel(), 0)
 
-    def require_support(self, pool: Pool, probabilities: bool) -> None:
-        """Insist that every entry is positive, or a probability, whatever the draw."""
-        transforms: list[Any] = [logodds, simplex] + [log] * (not probabilities)
-        ops = (ps.Sigmoid, Softmax) + (ps.Exp, ps.Softplus) * (not probabilities)
-        inside: bool | np.bool_
-        for root, *_ in pool.sources:
-            if not value_parents([root]):
-                (value,) = evaluate([root], self.example)
-                if pool.matrices:
-                    inside = value.ndim >= 2 and (np.linalg.eigvalsh(value) > 0).all()
-                else:
-                    inside = ((value >= 0) & (value <= 1) if probabilities else value > 0).all()
-            elif root in self.model.free_RVs:
-                transform = self.model.rvs_to_transforms[root]
-                is_covariance = isinstance(transform, CholeskyCovTransform)
-                inside = is_covariance if pool.matrices else transform in transforms
-            else:
-                inside = not pool.matrices and isinstance(
-                    scalar_op(root.owner) or root.owner.op, ops
-                )
-            if not inside:
-                raise Unrecognised
+    def _read_parameters(self, variable: Variable, present: np.ndarray, as_written: bool) -> None:
+        """Set the parameters, and the data and steps in the shape that those broadcast to."""
+        tensors, self.core_ndims = zip(*parameters_of(self.variable), strict=True)
+        self.data, is_masked = present, self.name != variable.name
+        if self.variable is not variable:
+            self.data = self._with_holes(variable, present)
+        elif is_masked and as_written:
+            self.data = self._with_holes(variable, present)
+            tensors = tuple(map(_before_masking, tensors))
+        self.parameters = with_data(tensors, self.model)
+        totals = [
+            tensor.sum(tuple(range(-ndim, 0))) if ndim else tensor
+            for tensor, ndim in zip(self.parameters, self.core_ndims, strict=True)
+        ]
+        batch = self.data.shape[: self.data.ndim - self.variable.owner.op.ndim_supp]
+        steps = element_steps(pt.add(0.0, *totals), self.path, self.example)
+        self.step_of = np.broadcast_to(steps, batch)
 
+    def _with_holes(self, variable: Variable, present: np.ndarray) -> np.ndarray:
+        """Put the present readings where the model's own join of the two parts puts them."""
+        unobserved = f"{self.name}_unobserved"
+        numbers = {
+            variable.name: 1 + np.arange(present.size).reshape(present.shape),
+            unobserved: np.zeros_like(self.example[unobserved]),
+        }
+        (places,) = evaluate([self.model[self.name]], self.example | numbers)
+        return np.append(np.nan, present)[places.astype(int)]
 
-class Kinds:
-    """A table with one entry per row, stored once per distinct entry: ``table[kind]``."""
-
-    def __init__(self, kind: np.ndarray, table: np.ndarray) -> None:
-        self.kind, self.table = kind, table
-
-    @classmethod
-    def of(cls, rows: np.ndarray) -> "Kinds":
-        if (rows == rows[0]).all():
-            return cls(np.broadcast_to(0, len(rows)), rows[:1].copy())
-        kind, first = _factorise(rows.T)
-        return cls(kind, rows[first])
-
-    @staticmethod
-    def join(parts: Sequence["Kinds"]) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The kinds that tell apart all of theirs, and each one's table over those."""
-        kind, first = _factorise(
-            [part.kind for part in parts if len(part.table) > 1] or [parts[0].kind]
-        )
-        return kind, [part.table[part.kind[first]] for part in parts]
+    def _steps_of_density(self, variable: Variable, shape: tuple[int, ...]) -> np.ndarray:
+        """The step of each term of the log density, if it has a term for each row."""
+        density = log_density(variable, self.model, droppable_missing(self.model))
+        steps = element_steps(density, self.path, self.example)
+        return steps if shape[: steps.ndim] == steps.shape else np.full(shape, -1)
 
 
-def _factorise(columns: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct rows, and find an example of each."""
-    kind = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
-        kind = pd.factorize(kind * (int(column.max()) + 1) + column)[0]
-    example = np.empty(kind.max() + 1, np.int64)
-    example[kind] = np.arange(len(kind))
-    return kind, example
+def _before_masking(parameter: Variable) -> Variable:
+    """Imputation picks the observed entries out of each parameter that varies: undo that."""
+    node = parameter.owner
+    picked = node is not None and isinstance(node.op, AdvancedSubtensor)
+    return node.inputs[0] if picked else parameter

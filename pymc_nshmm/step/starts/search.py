@@ -71,7 +71,7 @@ class SearchSpace:
 
     def __init__(self, target: Target) -> None:
         self.target, spec = target, target.spec
-        self.features = features(spec, target.conjugacy.example)
+        self.features = features(spec)
         self.chain_parents = value_parents(spec.chain_inputs)
         emission_parents = set().union(*map(density_parents, spec.dependents))
         self.emission_optimisers = self._optimisers(emission_parents, spec.dependents)

@@ -1,0 +1,120 @@
+"""The log density, draws and cdf of any PyMC distribution, at arrays of parameters."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.graph.basic import Variable
+from pytensor.tensor.random.basic import MvNormalRV
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_nshmm.spec.densities import marginal_log_density
+from pymc_nshmm.spec.evaluate import Values, compile_values
+
+# Less probability than this is rounding error.
+NO_MASS = 1e-12
+
+
+class Distribution:
+    """An array of independent readings of one family. Each graph is prepared once.
+
+    Parameters
+    ----------
+    make : callable
+        Turns a dict of symbolic parameters into an unnamed random variable.
+    parameters : dict of str to array
+        Their values. Every method takes others of the same shapes.
+    shape : tuple of int
+        That of the readings, to which the parameters broadcast.
+    """
+
+    def __init__(
+        self,
+        make: Callable[[dict[str, Variable]], Variable],
+        parameters: Values,
+        shape: tuple[int, ...],
+    ) -> None:
+        inputs = {k: pt.tensor(k, shape=x.shape, dtype=x.dtype) for k, x in parameters.items()}
+        variable = make(inputs)
+        batch = shape[: len(shape) - variable.owner.op.ndim_supp]
+        self._variable, self._inputs = change_dist_size(variable, batch), list(inputs.values())
+        self._is_discrete = "int" in variable.type.dtype
+        self._densities: dict[bool, Callable[[Values], list[np.ndarray]]] = {}
+
+    def log_density(self, parameters: Values, reading: np.ndarray) -> np.ndarray:
+        """The log density of each draw at one reading, with its NaN channels integrated out."""
+        # Given a bare vector, PyMC's MvNormal would use only the first of a batch of means.
+        reading = reading.reshape((1,) * (self._variable.type.ndim - reading.ndim) + reading.shape)
+        absent = np.isnan(reading)
+        is_partial = bool(absent.any())
+        if is_partial not in self._densities:
+            value = pt.tensor("reading", shape=reading.shape, dtype=self._variable.type.dtype)
+            mask = pt.tensor("absent", shape=reading.shape, dtype="bool")
+            if is_partial:
+                density = marginal_log_density(self._variable, value, mask)
+            else:
+                density = pm.logp(self._variable, value)
+            inputs = [*self._inputs, value, mask]
+            self._densities[is_partial] = compile_values([density], inputs, jit=False)
+        given = {"reading": np.where(absent, 0, reading), "absent": absent}
+        return self._densities[is_partial](parameters | given)[0]
+
+    def sampler(self, rng: np.random.Generator) -> Callable[..., np.ndarray]:
+        """Return a function that draws the readings, given the parameters as keywords."""
+        return pm.compile(
+            self._inputs,
+            self._variable,
+            random_seed=int(rng.integers(2**30)),
+            mode="FAST_COMPILE",
+            on_unused_input="ignore",
+        )
+
+    def cdf(self, readings: np.ndarray) -> Callable[[Values], tuple[np.ndarray, ...]]:
+        """Return a function of the parameters: the probability below, at and above each reading.
+
+        Each channel of a multivariate normal is taken alone. Raises NotImplementedError if PyMC
+        has no ``logcdf`` for the family.
+        """
+        function = compile_values(self._log_below_and_at(readings), self._inputs, jit=False)
+
+        def probabilities(parameters: Values) -> tuple[np.ndarray, ...]:
+            log_below, log_at = function(parameters)
+            below, at = np.exp(log_below), np.exp(log_at)
+            return below, at, np.maximum(-np.expm1(log_below) - at, 0)
+
+        return probabilities
+
+    def on_edges(self, parameters: Values, readings: np.ndarray) -> list[np.ndarray]:
+        """Whether each reading is the lowest of a continuous support, and whether the highest.
+
+        An edge that has a probability of its own, as from censoring, does not count.
+        """
+        if self._is_discrete or self._variable.owner.op.ndim_supp:
+            return [np.zeros((1, *readings.shape), bool)] * 2
+        log_below, log_at = self._log_below_and_at(readings)
+        nothing_before, nothing_after = (
+            pt.isneginf(pm.logp(self._variable, np.nextafter(readings, side)))
+            for side in (-np.inf, np.inf)
+        )
+        no_atom = log_at < np.log(NO_MASS)
+        lowest = nothing_before & no_atom & pt.isneginf(log_below)
+        highest = nothing_after & no_atom & (log_below > -NO_MASS)
+        return compile_values([lowest, highest], self._inputs, jit=False)(parameters)
+
+    def _log_below_and_at(self, readings: np.ndarray) -> list[Variable]:
+        """The graphs of log P(Y < reading) and log P(Y = reading)."""
+        variable, op = self._variable, self._variable.owner.op
+        readings = readings.astype(variable.type.dtype)
+        if isinstance(op, MvNormalRV):
+            mean, covariance = op.dist_params(variable.owner)
+            variable = pm.Normal.dist(mean, pt.sqrt(pt.diagonal(covariance, 0, -2, -1)))
+        if self._is_discrete:
+            return [pm.logcdf(variable, readings - 1), pm.logp(variable, readings)]
+        up_to = pm.logcdf(variable, readings)
+        if isinstance(op, RandomVariable):
+            return [up_to, pt.constant(-np.inf)]
+        # A composite distribution may have an atom, from censoring or a hurdle.
+        below = pm.logcdf(variable, np.nextafter(readings, -np.inf))
+        return [below, pt.log(pt.maximum(pt.exp(up_to) - pt.exp(below), 0))]

@@ -1,0 +1,220 @@
+"""What every tool knows of the readings, whether the model was built or written by hand."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from pytensor.graph.basic import Variable
+
+from pymc_nshmm.spec.emissions.distribution import Distribution
+from pymc_nshmm.spec.emissions.observed import Observed
+from pymc_nshmm.spec.evaluate import Values
+
+if TYPE_CHECKING:
+    from pymc_nshmm.spec.emissions.likelihood import Recognised
+    from pymc_nshmm.spec.model_spec import ModelSpec
+
+# Without lags, future readings are drawn about this many at a time, which bounds the memory.
+READINGS_AT_ONCE = 2**17
+
+type Decoded = dict[Hashable, tuple[np.ndarray, dict[str, pd.Index]]]
+
+
+class Emission(ABC):
+    """The distribution, given the state, of one observed variable or one block of columns.
+
+    At the old steps everything is read from the model's graph: the readings and their cdf are in
+    `observed`, and the sufficient statistics in `recognised`. At new steps a subclass says what the
+    parameters are, and `log_density` and `simulate` do the rest. Shapes below are over D posterior
+    draws, N states, S sequences and the C channels of one reading.
+
+    Attributes
+    ----------
+    name : str
+    variables : list of Variable
+        The observed variables that hold the readings.
+    keys : list
+        The names under which the user gives and gets readings: the variable's, or the columns'.
+    lags : int
+        How many earlier readings the distribution depends on.
+    """
+
+    lags = 0
+
+    def __init__(
+        self, spec: "ModelSpec", name: str, variables: list[Variable], keys: list[Hashable]
+    ) -> None:
+        self.spec, self.name, self.variables, self.keys = spec, name, variables, keys
+        self._distributions: dict[Hashable, Distribution] = {}
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one reading."""
+
+    @property
+    @abstractmethod
+    def channels(self) -> list[Hashable]:
+        """A name for each of the C entries of a reading."""
+
+    @property
+    @abstractmethod
+    def is_angle(self) -> bool:
+        """Whether the readings are radians."""
+
+    @property
+    @abstractmethod
+    def free_variables(self) -> list[Variable]:
+        """Those of which `new_parameters` needs draws."""
+
+    @abstractmethod
+    def encode(self, reading: Mapping[Hashable, Any]) -> np.ndarray:
+        """Check the user's values of the `keys`, and return (C,) floats, NaN where missing."""
+
+    @abstractmethod
+    def decode(self, readings: np.ndarray) -> Decoded:
+        """Turn (..., C) readings into an array for each key, with the dims that it adds."""
+
+    @abstractmethod
+    def new_parameters(
+        self,
+        draws: Sequence[Values],
+        sequences: np.ndarray | None,
+        steps: int,
+        inputs: Mapping[Any, np.ndarray],
+    ) -> Values:
+        """Return all that the distribution at some new steps depends on, but for earlier readings.
+
+        Parameters
+        ----------
+        draws : sequence of dict
+            D values of the `free_variables`.
+        sequences : ndarray or None
+            (S,) positions of the sequences that the steps continue; None for one new sequence.
+        steps : int
+            New steps in each.
+        inputs : dict
+            Covariates, as numbers, with a row for each new step, sequence by sequence.
+
+        Returns
+        -------
+        dict of str to array
+            Each is (D, N, S * steps, ...), with length 1 where states or steps share a value.
+        """
+
+    @abstractmethod
+    def random_variable(self, parameters: dict[str, Variable]) -> Variable:
+        """Return the distribution, given `new_parameters` that have any three leading axes.
+
+        Where the earlier readings are known they are added as "history", (..., lags, C).
+        """
+
+    @cached_property
+    def observed(self) -> list[Observed]:
+        """The readings and the distribution of each of the `variables`, over the old steps."""
+        return [Observed(variable, self.spec) for variable in self.variables]
+
+    @property
+    def recognised(self) -> list["Recognised"]:
+        """The likelihoods of those `variables` that have sufficient statistics."""
+        found = self.spec.likelihood.recognised
+        return [found[variable] for variable in self.variables if variable in found]
+
+    def series(self) -> Iterator[tuple[Hashable, np.ndarray]]:
+        """Yield each channel's name and (T,) readings: labels as codes, NaN where missing."""
+        for observed in self.observed:
+            yield from observed.series(observed.data, self.channels)
+
+    def history(self, sequences: np.ndarray | None) -> np.ndarray:
+        """The (S, lags, C) last readings of these sequences, latest first, NaN where unknown.
+
+        None stands for one new sequence.
+        """
+        count = 1 if sequences is None else len(sequences)
+        return np.full((count, self.lags, len(self.channels)), np.nan)
+
+    def log_density(
+        self, parameters: Values, history: np.ndarray, reading: np.ndarray
+    ) -> np.ndarray:
+        """The (D, N) log density of a (C,) reading, with its missing channels integrated out.
+
+        `parameters` are the `new_parameters` of its step, and `history` is (1, lags, C).
+        """
+        n_draws, n_states = len(next(iter(parameters.values()))), self.spec.n_states
+        states = np.broadcast_to(np.arange(n_states)[:, None], (n_draws, n_states, 1))
+        distribution, given = self._at(parameters, states, np.zeros(1, int), history[None, None])
+        terms = distribution.log_density(given, reading.reshape(self.shape))
+        return terms.reshape(*terms.shape[:2], -1).sum(axis=2)
+
+    def simulate(
+        self, parameters: Values, history: np.ndarray, states: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draw readings along future paths. Each becomes a lag of those that follow it.
+
+        Parameters
+        ----------
+        parameters : dict of str to array
+            The `new_parameters` of the future steps.
+        history : ndarray
+            (S, lags, C) the readings before them.
+        states : ndarray
+            (D, K, S, steps) K futures for each draw.
+        rng : Generator
+
+        Returns
+        -------
+        ndarray
+            (D, K, S, steps, C) floats.
+        """
+        futures, (n_sequences, steps) = states.shape[:2], states.shape[2:]
+        places = np.arange(n_sequences * steps).reshape(n_sequences, steps)
+        history = np.broadcast_to(history, (*futures, *history.shape))
+        readings = np.empty((*states.shape, len(self.channels)))
+        samplers: dict[Distribution, Callable[..., np.ndarray]] = {}
+        stride = 1 if self.lags else max(READINGS_AT_ONCE // states[..., 0].size, 1)
+        for start in range(0, steps, stride):
+            now = slice(start, start + stride)
+            # Sequences whose lags are unknown have another distribution, so are drawn apart.
+            unknown = np.isnan(history[0, 0]).any(axis=(1, 2))
+            for chosen in filter(np.any, (~unknown, unknown)):
+                there = states[:, :, chosen, now]
+                distribution, given = self._at(
+                    parameters,
+                    there.reshape(*futures, -1),
+                    places[chosen, now].ravel(),
+                    history[:, :, chosen],
+                )
+                if distribution not in samplers:
+                    samplers[distribution] = distribution.sampler(rng)
+                drawn = samplers[distribution](**given)
+                readings[:, :, chosen, now] = drawn.reshape(*there.shape, -1)
+            history = pushed(history, readings[:, :, :, start])
+        return readings
+
+    def _at(
+        self, parameters: Values, states: np.ndarray, places: np.ndarray, history: np.ndarray
+    ) -> tuple[Distribution, Values]:
+        """The distribution, and its parameters, of (D, K, R) states at (R,) places among new steps.
+
+        `history` broadcasts to (D, K, R, lags, C).
+        """
+        draws = np.arange(len(states))[:, None, None]
+        given = {
+            name: x[draws, states if x.shape[1] > 1 else 0, places if x.shape[2] > 1 else 0]
+            for name, x in parameters.items()
+        }
+        if self.lags and not np.isnan(history).any():
+            given["history"] = history
+        key = (states.shape, *((name, x.shape) for name, x in given.items()))
+        if key not in self._distributions:
+            shape = states.shape + self.shape
+            self._distributions[key] = Distribution(self.random_variable, given, shape)
+        return self._distributions[key], given
+
+
+def pushed(history: np.ndarray, latest: np.ndarray) -> np.ndarray:
+    """Put a (..., C) reading at the front of a (..., lags, C) history, and drop the oldest."""
+    return np.concatenate([latest[..., None, :], history], axis=-2)[..., :-1, :]
