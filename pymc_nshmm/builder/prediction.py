@@ -1,6 +1,7 @@
 """The `Emission` of a built likelihood, which knows its columns, lags and covariates."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -74,10 +75,12 @@ class BuiltEmission(Emission):
         return history
 
     def encode(self, reading: Mapping[Hashable, Any]) -> np.ndarray:
-        values = {
-            column.name: column.encode(pd.Series([reading[column.name]], dtype=object))
-            for column in self._likelihood.columns
-        }
+        values = {}
+        for column in self._likelihood.columns:
+            value = reading[column.name]
+            # Objects are searched for text and blanks, which would be most of a live update.
+            dtype = None if isinstance(value, Real) else object
+            values[column.name] = column.encode(pd.Series([value], dtype=dtype))
         return self._likelihood.readings(values)[0]
 
     def decode(self, readings: np.ndarray) -> Decoded:

@@ -1,7 +1,6 @@
 """Log densities of a model's variables, as functions of its untransformed free variables."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -63,23 +62,6 @@ def log_density(variable: Variable, model: pm.Model, dropped: Collection[Variabl
     return pt.as_tensor(substitute([density], given)[0], allow_xtensor_conversion=True)
 
 
-def marginal_log_density(variable: Variable, value: Any, absent: Any) -> Variable:
-    """The log density of each draw of a distribution, with the `absent` entries integrated out.
-
-    `value` and the mask `absent` have one shape, and `value` is 0 where absent. Only a multivariate
-    normal may lack some channels of a draw; other distributions must have all of them or none.
-    """
-    op, absent = variable.owner.op, pt.as_tensor(absent)
-    if not isinstance(op, MvNormalRV):
-        return pt.where(absent.any(tuple(range(-op.ndim_supp, 0))), 0.0, pm.logp(variable, value))
-    # Make each missing channel an independent standard normal at 0, and remove its density.
-    mean, cov = op.dist_params(variable.owner)
-    either = absent[..., :, None] | absent[..., None, :]
-    identity = np.eye(absent.type.shape[-1])
-    normal = pm.MvNormal.dist(pt.where(absent, 0.0, mean), pt.where(either, identity, cov))
-    return pm.logp(normal, value) + 0.5 * np.log(2 * np.pi) * absent.sum(-1)
-
-
 def _has_marginal(unobserved: Variable) -> bool:
     op = unobserved.owner.op
     if not isinstance(op, PartialObservedRV) or op.ndim_supp == 0:
@@ -98,7 +80,13 @@ def _observed_part(whole: Variable, mask: Variable, readings: Variable) -> Varia
     filled[~absent] = present
     op = whole.owner.op
     if isinstance(op, MvNormalRV):
-        return marginal_log_density(whole, filled, absent)
+        # Make each missing channel an independent standard normal at 0, and remove its density.
+        mean, cov = op.dist_params(whole.owner)
+        both = ~(absent[..., :, None] | absent[..., None, :])
+        normal = pm.MvNormal.dist(
+            pt.where(absent, 0.0, mean), pt.where(both, cov, np.eye(absent.shape[-1]))
+        )
+        return pm.logp(normal, filled) + 0.5 * np.log(2 * np.pi) * absent.sum(-1)
     absent_rows = absent.any(tuple(range(-op.ndim_supp, 0)))
     if not absent_rows.all():
         filled[absent_rows] = filled[~absent_rows][0]  # any value in the support will do

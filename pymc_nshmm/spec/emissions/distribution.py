@@ -1,6 +1,7 @@
 """The log density, draws and cdf of any PyMC distribution, at arrays of parameters."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import pymc as pm
@@ -10,7 +11,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.random.basic import MvNormalRV
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_nshmm.spec.densities import marginal_log_density
+from pymc_nshmm.spec.emissions.gaussian import normal_log_density
 from pymc_nshmm.spec.evaluate import Values, compile_values
 
 # Less probability than this is rounding error.
@@ -41,25 +42,25 @@ class Distribution:
         batch = shape[: len(shape) - variable.owner.op.ndim_supp]
         self._variable, self._inputs = change_dist_size(variable, batch), list(inputs.values())
         self._is_discrete = "int" in variable.type.dtype
-        self._densities: dict[bool, Callable[[Values], list[np.ndarray]]] = {}
+        self._log_density: Callable[[Values], list[np.ndarray]] | None = None
 
     def log_density(self, parameters: Values, reading: np.ndarray) -> np.ndarray:
-        """The log density of each draw at one reading, with its NaN channels integrated out."""
-        # Given a bare vector, PyMC's MvNormal would use only the first of a batch of means.
-        reading = reading.reshape((1,) * (self._variable.type.ndim - reading.ndim) + reading.shape)
+        """The log density of each draw at a reading that broadcasts; NaN is integrated out.
+
+        Only a multivariate normal may lack some channels of a draw and have others.
+        """
+        op = self._variable.owner.op
+        if isinstance(op, MvNormalRV):
+            return normal_log_density(reading, *self._mean_and_covariance(parameters))
+        # Given a bare vector, some of PyMC's densities return only the first of a batch.
+        reading = np.array(reading, ndmin=self._variable.type.ndim)
         absent = np.isnan(reading)
-        is_partial = bool(absent.any())
-        if is_partial not in self._densities:
+        if self._log_density is None:
             value = pt.tensor("reading", shape=reading.shape, dtype=self._variable.type.dtype)
-            mask = pt.tensor("absent", shape=reading.shape, dtype="bool")
-            if is_partial:
-                density = marginal_log_density(self._variable, value, mask)
-            else:
-                density = pm.logp(self._variable, value)
-            inputs = [*self._inputs, value, mask]
-            self._densities[is_partial] = compile_values([density], inputs, jit=False)
-        given = {"reading": np.where(absent, 0, reading), "absent": absent}
-        return self._densities[is_partial](parameters | given)[0]
+            inputs = [*self._inputs, value]
+            self._log_density = compile_values([pm.logp(self._variable, value)], inputs, jit=False)
+        (density,) = self._log_density(parameters | {"reading": np.where(absent, 0, reading)})
+        return np.where(absent.any(axis=tuple(range(-op.ndim_supp, 0))), 0.0, density)
 
     def sampler(self, rng: np.random.Generator) -> Callable[..., np.ndarray]:
         """Return a function that draws the readings, given the parameters as keywords."""
@@ -102,6 +103,11 @@ class Distribution:
         lowest = nothing_before & no_atom & pt.isneginf(log_below)
         highest = nothing_after & no_atom & (log_below > -NO_MASS)
         return compile_values([lowest, highest], self._inputs, jit=False)(parameters)
+
+    @cached_property
+    def _mean_and_covariance(self) -> Callable[[Values], list[np.ndarray]]:
+        node = self._variable.owner
+        return compile_values(node.op.dist_params(node), self._inputs, jit=False)
 
     def _log_below_and_at(self, readings: np.ndarray) -> list[Variable]:
         """The graphs of log P(Y < reading) and log P(Y = reading)."""

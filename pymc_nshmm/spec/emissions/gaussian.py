@@ -14,6 +14,26 @@ from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.selection import Pool, Unrecognised
 
 
+def normal_log_density(reading: np.ndarray, mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """The multivariate normal's log density, with the reading's NaN channels integrated out.
+
+    The arguments are (..., C), (..., C) and (..., C, C), and broadcast. A covariance that is not
+    positive definite gives -inf.
+    """
+    absent, channels = np.isnan(reading), reading.shape[-1]
+    batch = np.broadcast_shapes(absent.shape[:-1], covariance.shape[:-2])
+    # Each matrix goes to the kernel as a kind of its own, with one state.
+    pool = np.broadcast_to(covariance, (*batch, channels, channels)).astype(float).ravel()
+    index = np.arange(pool.size).reshape(-1, 1, channels, channels)
+    masks = np.broadcast_to(absent, (*batch, channels)).reshape(-1, channels).copy()
+    whitening = np.zeros(index.shape)
+    constants = whiten(pool, index, masks, whitening).reshape(batch)
+    errors = np.where(absent, 0, reading - mean)
+    scores = np.matvec(whitening.reshape(*batch, channels, channels), errors)
+    density = constants - (scores**2).sum(axis=-1) / 2
+    return np.where(np.isnan(density), -np.inf, density)
+
+
 def complete_residuals(
     partial: np.ndarray, absent: np.ndarray, covariance: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
