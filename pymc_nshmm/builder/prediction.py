@@ -126,7 +126,7 @@ class BuiltEmission(Emission):
         values, lengths = inputs.get(name), self.spec.timeline.lengths
         if values is None and sequences is not None:
             is_id = name == self._id_column
-            if is_id or self.spec.inputs.per_sequence(name, lengths) is not None:
+            if is_id or self.spec.inputs.is_constant(name, lengths):
                 own = np.fmax.reduceat(self._values[name], np.cumsum(lengths) - lengths)
                 values = own[sequences].repeat(steps)
         if values is None or np.isnan(values).any():

@@ -1,6 +1,6 @@
 """A trace matched to its model: the draws to use, one at a time, and the user's labels."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from time import monotonic
 from typing import Any, Literal, NamedTuple
@@ -205,10 +205,6 @@ class Fit:
             labelled["time"].attrs["long_name"] = str(self.timeline.index.name)
         return labelled
 
-    def labels(self, dims: Sequence[str | None], length: int) -> pd.Index:
-        """The first of these coordinates that the model has at this length, or else numbers."""
-        return self.spec.labels(dims, length)
-
     @cached_property
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: value.shape for name, value in self.spec.placeholder_values().items()}
@@ -231,7 +227,7 @@ class Fit:
             raise ValueError(f"The trace has draws of '{name}' that are not finite. Drop them.")
         for dim in self.model.named_vars_to_dims.get(name, ()):
             if dim in draws.indexes and self.model.coords.get(dim) is not None:
-                then, now = draws.indexes[dim], self.labels([dim], draws.sizes[dim])
+                then, now = draws.indexes[dim], self.spec.labels([dim], draws.sizes[dim])
                 if then.inferred_type == now.inferred_type == "string" and list(then) != list(now):
                     raise ValueError(
                         f"{MISMATCH} the dim '{dim}' of '{name}' is {then.tolist()} there and "

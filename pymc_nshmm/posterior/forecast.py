@@ -13,7 +13,7 @@ from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.coordinates import along, storable_values, with_labels
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.future import Future
-from pymc_nshmm.posterior.inputs import Inputs
+from pymc_nshmm.posterior.groups import Groups
 from pymc_nshmm.posterior.new_steps import NewSteps
 from pymc_nshmm.posterior.readings import all_emissions, draws_for
 from pymc_nshmm.spec.emissions.emission import Decoded, Emission
@@ -74,7 +74,7 @@ def forecast(
     fit, rng = Fit(idata, model, max_draws, progressbar), np.random.default_rng(random_seed)
     repeats = count_repeats(fit, samples)
     _require_room_for_futures(fit, fit.size * repeats, steps, observations)
-    ahead = Future(Inputs(fit), NewSteps(fit, steps), future, group)
+    ahead = Future(Groups(fit), NewSteps(fit, steps), future, group)
     emissions = _at_new_steps(ahead) if observations else {}
     paths, probabilities = [], np.zeros((*ahead.groups.shape, fit.n_states))
     for draw in fit.draws("Forecasting"):

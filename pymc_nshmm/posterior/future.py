@@ -8,10 +8,10 @@ import pandas as pd
 
 from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.posterior.fit import Draw
-from pymc_nshmm.posterior.inputs import Inputs
+from pymc_nshmm.posterior.groups import Groups
 from pymc_nshmm.posterior.longer_chain import LongerChain
 from pymc_nshmm.posterior.new_steps import NewSteps
-from pymc_nshmm.spec.inputs import Rows, is_constant_by_sequence
+from pymc_nshmm.spec.inputs import Rows
 
 
 class Future:
@@ -29,16 +29,16 @@ class Future:
     """
 
     def __init__(
-        self, known: Inputs, new_steps: NewSteps, future: Any, group: Any, replay: bool = False
+        self, fitted: Groups, new_steps: NewSteps, future: Any, group: Any, replay: bool = False
     ) -> None:
-        """With `replay`, the steps need not follow the data, so they may share its groups."""
-        self.fit, self.new_steps = known.fit, new_steps
+        """With `replay`, the steps need not follow the data, so they may take old steps' groups."""
+        self.fit, self.new_steps = fitted.fit, new_steps
         self.steps, self.sequences = new_steps.steps, new_steps.sequences
-        self._inputs, self._known = self.fit.spec.inputs, known
+        self._inputs, self._fitted = self.fit.spec.inputs, fitted
         self.data = self._inputs.checked(new_steps.columns(future))
         for name in self._given(self._inputs.names):
             self._check_sequence_order(name)
-        self._longer_chain = LongerChain(known, new_steps, self.data)
+        self._longer_chain = LongerChain(fitted, new_steps, self.data)
         self.renews_chain = bool(self._given(self._inputs.of_tables))
         self.given_groups = self._read_groups(group, replay)
 
@@ -47,11 +47,11 @@ class Future:
         """(S, K) group numbers. A group that is constant within its sequence carries on."""
         if self.given_groups is not None:
             return self.given_groups
-        if not self._known.constant_by_sequence:
+        if not self._fitted.constant_by_sequence:
             remedy = "Pass them as group=, or pass what they are made from in future=."
             raise ValueError(
                 "The chain's `group` changes over time, so its values at the new steps are "
-                f"needed. {self._known.per_step_remedy if self._known.one_per_step else remedy}"
+                f"needed. {self._fitted.per_step_remedy if self._fitted.one_per_step else remedy}"
             )
         return self.new_steps.carried_on(self.fit.group).reshape(-1, self.steps)
 
@@ -78,7 +78,7 @@ class Future:
         old, given = self._inputs.values(name), self.data[name]
         if old.dtype.kind == "f" or old.ndim != 1 or len(self.sequences) == 1:
             return
-        if not is_constant_by_sequence(old, self.fit.lengths):
+        if not self._inputs.is_constant(name, self.fit.lengths):
             return
         own = self.new_steps.carried_on(old)
         are_ids = len(np.unique(own)) == np.count_nonzero(np.diff(own)) + 1
@@ -90,8 +90,8 @@ class Future:
 
     def _read_groups(self, group: Any, replay: bool) -> np.ndarray | None:
         """(S, K) the groups that `group` states or that `data` implies; None if neither does."""
-        known, n_steps = self._known, self.fit.n_steps
-        stated = None if group is None else known.numbers(self._group_rows(group))
+        fitted, n_steps = self._fitted, self.fit.n_steps
+        stated = None if group is None else fitted.numbers(self._group_rows(group))
         derived = self._derived_groups()
         if stated is not None and derived is not None and (stated != derived).any():
             raise ValueError(
@@ -103,13 +103,13 @@ class Future:
             return self._longer_chain.groups(numbers).reshape(-1, self.steps)
         if numbers is None:
             return None
-        known.require(numbers)
+        fitted.require(numbers)
         # Groups that carry on from the last, or are held in pm.Data, may come round again.
         cycle = numbers[0] == n_steps or (derived is not None and not self._inputs.of_tables)
-        if known.one_per_step and numbers.min() < n_steps and not (replay or cycle):
+        if fitted.one_per_step and numbers.min() < n_steps and not (replay or cycle):
             raise ValueError(
                 f"The chain has a group for every step, so group {numbers.min()} would take the "
-                f"transitions of that old step. {known.per_step_remedy}"
+                f"transitions of that old step. {fitted.per_step_remedy}"
             )
         if derived is None:
             self.data |= self._inputs_from_groups(numbers)
@@ -117,7 +117,7 @@ class Future:
 
     def _group_rows(self, group: Any) -> np.ndarray:
         """(S * K,) labels, from one label, K of them, or (S, K)."""
-        count, labels = len(self.sequences), self._known.labels
+        count, labels = len(self.sequences), self._fitted.labels
         is_tuple_label = isinstance(group, tuple) and labels is not None and group in labels
         if is_tuple_label or not pd.api.types.is_list_like(group):
             group = pd.Series([group] * self.steps).to_numpy()
@@ -125,7 +125,7 @@ class Future:
             group = np.array(group, object).ravel()
         elif (
             np.shape(group) == (count,) == (self.steps,)
-            and self._known.constant_by_sequence
+            and self._fitted.constant_by_sequence
             and pd.Series(group).nunique() > 1
         ):
             raise ValueError(
@@ -139,15 +139,15 @@ class Future:
         if not self._given(self._inputs.of_group):
             return None
         if (column := self._inputs.group_column) is not None:
-            return self._known.numbers(self.data[column.name])
-        return self._known.numbers(self._longer_chain.derived_groups())
+            return self._fitted.numbers(self.data[column.name])
+        return self._fitted.numbers(self._longer_chain.derived_groups())
 
     def _inputs_from_groups(self, numbers: np.ndarray) -> Rows:
         """The inputs that are the group itself, since the readings may depend on them too."""
         inputs, old = self._inputs, self.fit.group
         if (column := inputs.group_column) is not None:
             return {column.name: column.decode(numbers)}
-        if self._known.constant_by_sequence and (numbers == self.new_steps.carried_on(old)).all():
+        if self._fitted.constant_by_sequence and (numbers == self.new_steps.carried_on(old)).all():
             return {}
         return {
             name: numbers.astype(inputs.values(name).dtype)

@@ -11,11 +11,12 @@ import xarray as xr
 from pymc_nshmm.inference import ChainDraws
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.future import Future
-from pymc_nshmm.posterior.inputs import Inputs
-from pymc_nshmm.posterior.new_steps import NewSteps, is_dated, read_stamps
+from pymc_nshmm.posterior.groups import Groups
+from pymc_nshmm.posterior.new_steps import NewSteps, read_stamps
 from pymc_nshmm.posterior.readings import all_emissions, draws_for
 from pymc_nshmm.spec.emissions.emission import Emission, pushed
 from pymc_nshmm.spec.evaluate import Values
+from pymc_nshmm.spec.timeline import is_dated
 
 
 class LiveFilter:
@@ -57,7 +58,7 @@ class LiveFilter:
         named = sequence is not None or (resume and len(fit.lengths) > 1)
         self._sequence = fit.sequence_number(sequence) if named else 0
         self._anonymous = sequence is None and len(fit.lengths) > 1
-        self._inputs, self._resumed = Inputs(fit), resume
+        self._groups, self._resumed = Groups(fit), resume
         self._step = NewSteps(fit, 1, [self._sequence], keyed=False)
         # The latest stamp, if one is known, and the steps that were fed after it.
         last = fit.timeline.index[np.cumsum(fit.lengths)[self._sequence] - 1]
@@ -100,7 +101,7 @@ class LiveFilter:
         given |= self._inputs_in(row, given)
         rows = {name: [value] for name, value in given.items()}
         replay = not self._resumed or self._since > 0
-        ahead = Future(self._inputs, self._step, rows, group, replay)
+        ahead = Future(self._groups, self._step, rows, group, replay)
         number = self._group_number(ahead)
         readings = {emission: emission.encode(row) for emission in self._emissions}
         log_emissions = self._log_emissions(readings, fit.spec.inputs.for_readings(ahead.data))
@@ -134,8 +135,9 @@ class LiveFilter:
 
     def _group_number(self, ahead: Future) -> int:
         if ahead.renews_chain:
+            names = list(self._fit.spec.inputs.of_tables)
             raise ValueError(
-                f"LiveFilter cannot follow a chain that is made from {self._inputs.chain_data}. "
+                f"LiveFilter cannot follow a chain that is made from {names}. "
                 "Use pm.set_data and state_probabilities(kind='filtered'), or put the covariate "
                 "in bins and make those the chain's groups."
             )

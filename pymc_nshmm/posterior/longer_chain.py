@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from pymc_nshmm.posterior.fit import Draw
-from pymc_nshmm.posterior.inputs import Inputs
+from pymc_nshmm.posterior.groups import Groups
 from pymc_nshmm.posterior.new_steps import NewSteps
 from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate
-from pymc_nshmm.spec.inputs import is_constant_by_sequence
 
 NOT_STEPWISE = (
     "Each step's value must come from that step's own rows of pm.Data: hold every array over "
@@ -21,9 +20,9 @@ NOT_STEPWISE = (
 class LongerChain:
     """The chain's graphs on longer data. New rows that would change the old steps are refused."""
 
-    def __init__(self, known: Inputs, new_steps: NewSteps, data: Values) -> None:
-        self.fit, self.new_steps, self.data = known.fit, new_steps, data
-        self.inputs, self._known = self.fit.spec.inputs, known
+    def __init__(self, fitted: Groups, new_steps: NewSteps, data: Values) -> None:
+        self.fit, self.new_steps, self.data = fitted.fit, new_steps, data
+        self.inputs, self._fitted = self.fit.spec.inputs, fitted
 
     def derived_groups(self) -> np.ndarray:
         """(S * steps,) the chain's `group` at the new steps, where it is made from the data."""
@@ -40,7 +39,7 @@ class LongerChain:
 
     def groups(self, numbers: np.ndarray | None) -> np.ndarray:
         """(S * steps,) the groups that the new rows become, checked against those given."""
-        count, first_new = self.new_steps.places.size, self._known.count
+        count, first_new = self.new_steps.places.size, self._fitted.count
         if self._has_rows_per_step:
             rows = np.arange(count)
             # The user may count the new rows from 0, from 0 in each sequence, or on from the old.
@@ -60,7 +59,9 @@ class LongerChain:
         """Whether step t is group t, and takes its tables from row t of the given data."""
         inputs, steps = self.inputs, self.fit.n_steps
         given = [inputs.values(name) for name in inputs.of_tables if name in self.data]
-        own_groups = self._known.count == steps and np.array_equal(self.fit.group, np.arange(steps))
+        own_groups = self._fitted.count == steps and np.array_equal(
+            self.fit.group, np.arange(steps)
+        )
         return own_groups and all(len(rows) == steps for rows in given)
 
     def tables(self, draw: Draw, last_group: int) -> list[np.ndarray]:
@@ -108,7 +109,7 @@ class LongerChain:
             old = self.inputs.values(name)
             if name in self.data:
                 new = self.data[name]
-            elif is_constant_by_sequence(old, self.fit.lengths):
+            elif self.inputs.is_constant(name, self.fit.lengths):
                 new = self.new_steps.carried_on(old)
             elif old.shape[:1] == (self.fit.n_steps,):
                 raise ValueError(f"The chain also depends on '{name}'. Add it to future=.")

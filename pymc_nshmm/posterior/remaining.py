@@ -13,7 +13,7 @@ from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.forecast import LEADING, by_sequence, count_repeats
 from pymc_nshmm.posterior.future import Future
-from pymc_nshmm.posterior.inputs import Inputs
+from pymc_nshmm.posterior.groups import Groups
 from pymc_nshmm.posterior.new_steps import NewSteps, items_of
 
 
@@ -70,9 +70,9 @@ def remaining_time(
         if not targets.any():
             raise ValueError("`until` is empty. Give at least one state, or leave it out.")
     new_steps = NewSteps(fit, _count_steps(fit, future, group, steps))
-    ahead = Future(Inputs(fit), new_steps, future, group)
+    ahead = Future(Groups(fit), new_steps, future, group)
     # A running stay has its durations already, and any exit ends it.
-    settled = until is None and not fit.spec.path.owner.op.structure.markov
+    settled = until is None and not fit.spec.structure.markov
     groups = np.zeros((len(fit.lengths), 1), np.int64) if settled else ahead.groups
     job = f"Drawing {fit.size * repeats:,} waits for each of {len(fit.lengths):,} sequences"
     require_memory(24 * fit.size * repeats * len(fit.lengths), job, "Lower `samples`.")

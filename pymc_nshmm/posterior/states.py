@@ -160,7 +160,7 @@ def sample_states(
     # These were drawn or computed along the old paths, if there were any.
     outdated = [v.name for v in fit.model.unobserved_RVs if follows_path(v, fit.spec)]
     posterior = fit.whole.drop_vars(outdated, errors="ignore")
-    stamps = storable(fit.labels([dim], fit.n_steps))
+    stamps = storable(fit.spec.labels([dim], fit.n_steps))
     if not np.array_equal(posterior.coords.get(dim, []), stamps):
         posterior = posterior.drop_dims(dim, errors="ignore")
     added = xr.DataArray(paths.reshape(*fit.shape, -1), {dim: stamps}, ("chain", "draw", dim))

@@ -10,7 +10,7 @@ from pymc_nshmm.checks import require_count
 from pymc_nshmm.inference import NumericChain, duration_masses
 from pymc_nshmm.posterior.coordinates import with_labels
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
-from pymc_nshmm.posterior.inputs import Inputs
+from pymc_nshmm.posterior.groups import Groups
 from pymc_nshmm.posterior.path_stays import PathStays, stays_of
 from pymc_nshmm.spec.inputs import is_constant_by_sequence
 
@@ -57,7 +57,7 @@ def transition_probabilities(
         require_count(age, "age", 1)
     bounds, rng = interval(prob), np.random.default_rng(random_seed)
     fit = Fit(idata, model, max_draws, progressbar)
-    number = None if group is None else Inputs(fit).number(group)
+    number = None if group is None else Groups(fit).number(group)
     matrices = []
     for values in fit.values("Transitions"):
         chain = fit.spec.chain(values)

@@ -53,8 +53,8 @@ class ModelInputs(ABC):
         """An input's numbers in the model, with labels as codes."""
 
     @abstractmethod
-    def per_sequence(self, name: Any, lengths: np.ndarray) -> np.ndarray | None:
-        """(S, ...) an input as the user writes it, if it is constant within each sequence."""
+    def is_constant(self, name: Any, lengths: np.ndarray) -> bool:
+        """Whether an input is constant within sequences of these lengths, and so carries on."""
 
     @abstractmethod
     def checked(self, new: Rows) -> Rows:
@@ -90,9 +90,8 @@ class DataInputs(ModelInputs):
     def values(self, name: Any) -> np.ndarray:
         return self.model[name].get_value(borrow=True)
 
-    def per_sequence(self, name: Any, lengths: np.ndarray) -> np.ndarray | None:
-        values = self.values(name)
-        return values[np.cumsum(lengths) - 1] if is_constant_by_sequence(values, lengths) else None
+    def is_constant(self, name: Any, lengths: np.ndarray) -> bool:
+        return is_constant_by_sequence(self.values(name), lengths)
 
     def checked(self, new: Rows) -> Rows:
         return {name: self._checked(name, rows) for name, rows in new.items()}
@@ -145,13 +144,11 @@ class ColumnInputs(ModelInputs):
     def values(self, name: Any) -> np.ndarray:
         return self.encoded[name]
 
-    def per_sequence(self, name: Any, lengths: np.ndarray) -> np.ndarray | None:
+    def is_constant(self, name: Any, lengths: np.ndarray) -> bool:
         codes, starts = self.encoded[name], np.cumsum(lengths) - lengths
         lowest, highest = np.fmin.reduceat(codes, starts), np.fmax.reduceat(codes, starts)
         # Sequences of one step do not show whether a column changes.
-        if (lowest == highest).all() and lengths.max() > 1:
-            return self.columns[name].decode(lowest)
-        return None
+        return bool((lowest == highest).all() and lengths.max() > 1)
 
     def checked(self, new: Rows) -> Rows:
         allowed = self.names

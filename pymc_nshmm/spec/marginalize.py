@@ -12,7 +12,7 @@ from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 
-from pymc_nshmm.distributions.chain_rv import ChainInputs, log_marginal
+from pymc_nshmm.distributions.chain_rv import log_marginal
 from pymc_nshmm.distributions.chains import typical_chain
 from pymc_nshmm.distributions.typical import is_fixed
 from pymc_nshmm.spec.dependence import direct_ancestors
@@ -52,7 +52,7 @@ def marginalize(model: pm.Model | None = None) -> pm.Model:
     joint, path = spec.model, spec.path
     _check_chain(spec)
     table = guard_gradient(spec.table(), joint.free_RVs)
-    likelihood = log_marginal(path.owner.op.structure, ChainInputs(*spec.chain_inputs), table)
+    likelihood = log_marginal(spec.structure, spec.chain_inputs, table)
 
     removed = {path, *spec.missing}
     variables = [v for v in joint.basic_RVs if v not in removed]
@@ -89,10 +89,10 @@ def marginalize(model: pm.Model | None = None) -> pm.Model:
 
 def _check_chain(spec: ModelSpec) -> None:
     """Name a fault that would otherwise show only as a density of zero everywhere."""
-    inputs, n_states = ChainInputs(*spec.chain_inputs), spec.n_states
+    inputs, n_states = spec.chain_inputs, spec.n_states
     if not is_fixed(inputs.initial):  # a stationary one follows durations that may be placeholders
         inputs = inputs._replace(initial=pt.constant(np.full((1, n_states), 1 / n_states)))
-    chain = typical_chain(spec.path.owner.op.structure, inputs)
+    chain = typical_chain(spec.structure, inputs)
     if chain.known_states.size:
         chain.sequence_log_likelihoods(np.zeros((chain.known_states.size, n_states)))
 

@@ -151,7 +151,7 @@ class ModelSpec:
     @cached_property
     def _children(self) -> list[Variable]:
         terms = self.model.basic_RVs + self.model.potentials
-        return [v for v in terms if self.path in densities.parents(v, self.model)]
+        return [v for v in terms if self.path in parents(v, self.model)]
 
     @cached_property
     def _missing(self) -> list[Variable]:

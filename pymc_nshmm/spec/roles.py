@@ -83,7 +83,7 @@ def data_summaries(spec: ModelSpec) -> str:
 
 
 def _places(spec: ModelSpec) -> Iterator[tuple[str, Variable]]:
-    structure, inputs = spec.path.owner.op.structure, chain_inputs(spec.path)
+    structure, inputs = spec.structure, chain_inputs(spec.path)
     families = (DURATION_FAMILIES[family] + f" + {k}" * bool(k) for family, k in structure.families)
     yield "the first state's probabilities", inputs.initial
     yield "the transitions" if structure.markov else "the weights", inputs.weights

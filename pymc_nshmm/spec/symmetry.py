@@ -50,7 +50,7 @@ class Symmetry:
 
     def _test(self, order: list[int]) -> bool:
         values, (initial, weights, durations, _, _, known, prior), table = self._point
-        moved, families = self.permute(values, order), self.spec.path.owner.op.structure.families
+        moved, families = self.permute(values, order), self.spec.structure.families
         if not np.isfinite(prior) or not self.transformed.can_hold(self.variables, moved):
             return False
         new_initial, new_weights, new_durations, *_, new_prior = self._pieces(moved)

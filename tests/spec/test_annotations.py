@@ -39,7 +39,7 @@ def test_both_kinds_of_model_have_one_description(make):
     inputs = spec.inputs
     assert (inputs.of_readings, inputs.of_group, inputs.of_tables) == (("x",), ("shift",), ())
     np.testing.assert_array_equal(inputs.values("x"), FRAME["x"])
-    assert inputs.per_sequence("shift", spec.timeline.lengths) is None
+    assert not inputs.is_constant("shift", spec.timeline.lengths)
     with pytest.raises(ValueError, match="typo"):
         inputs.checked({"typo": np.zeros(3)})
 

@@ -11,12 +11,11 @@ from pymc_nshmm.posterior.fit import Fit
 from pymc_nshmm.spec.inputs import is_constant_by_sequence
 
 
-class Inputs:
+class Groups:
     """The groups 0 to G - 1 that choose a step's weights and durations, and their labels."""
 
     def __init__(self, fit: Fit) -> None:
         self.fit, self._column = fit, fit.spec.inputs.group_column
-        self.chain_data = list(fit.spec.inputs.of_tables)
 
     @cached_property
     def labels(self) -> pd.Index | None:
