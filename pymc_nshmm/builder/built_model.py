@@ -15,6 +15,7 @@ class BuiltModel(Model):
         return describe(self["z"].tag.built) if "z" in self else super().__repr__()
 
     def _simulated(self, outputs: list[Variable]) -> list[Variable]:
+        """The outputs' graphs, with each autoregression fed by its own simulated readings."""
         built = self["z"].tag.built
         series: dict[Variable, Variable] = {}
         for likelihood in built.recipe.likelihoods:

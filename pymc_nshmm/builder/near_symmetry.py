@@ -27,6 +27,7 @@ class _GivenParameters(Symmetry):
 
     @cached_property
     def _pieces(self) -> Callable[[Values], list[np.ndarray]]:
+        """As in `Symmetry`, but of `initial` and the prior density only the support is compared."""
         exact = Symmetry(self.spec)._pieces
 
         def pieces(values: Values) -> list[np.ndarray]:
