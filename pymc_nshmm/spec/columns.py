@@ -79,8 +79,9 @@ def tidy(values: pd.Series) -> pd.Series:
         return values
     blank = values.astype("str").str.strip() == ""
     kind = pd.api.types.infer_dtype(values[~blank].dropna())
-    dtypes = {"integer": "Int64", "boolean": "boolean", "string": "str"}
+    dtypes = {"integer": "Int64", "boolean": "boolean"}
     dtypes |= dict.fromkeys(["floating", "mixed-integer-float", "decimal", "empty"], "Float64")
+    # Text stays as objects, since in pandas 2 `astype("str")` makes a label of a missing value.
     return values.mask(blank).astype(dtypes.get(kind, object))
 
 

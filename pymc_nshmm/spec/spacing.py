@@ -1,5 +1,6 @@
 """How long one step is, and how many steps lie between two stamps of an index."""
 
+from datetime import timedelta
 from itertools import pairwise
 from numbers import Integral
 from typing import Any
@@ -30,7 +31,7 @@ def name_step(index: pd.Index, step: Any) -> str:
     if isinstance(index, pd.PeriodIndex):
         return index.freqstr if step == 1 else f"{step} periods of {index.freqstr}"
     if isinstance(step, pd.Timedelta):
-        step = to_offset(step)
+        step = _as_offset(step)
     if isinstance(step, offsets.BaseOffset):
         months = step.kwds.get("months")
         return f"{months} months" if months else f"{step.n}{step.rule_code}"
@@ -41,8 +42,10 @@ def as_step(freq: Any, index: pd.Index) -> Any:
     """Turn the user's ``freq`` into something that can be added to a stamp of the index."""
     try:
         if isinstance(index, pd.DatetimeIndex):
-            offset = to_offset(freq)
-            step = pd.Timedelta(offset) if isinstance(offset, offsets.Tick) else offset
+            offset = _as_offset(freq)
+            # Days follow the local clock, although pandas 2 counts them among the fixed spans.
+            fixed = isinstance(offset, offsets.Tick) and not isinstance(offset, offsets.Day)
+            step = pd.Timedelta(offset) if fixed else offset
         elif isinstance(index, pd.TimedeltaIndex):
             step = pd.Timedelta(to_offset(freq).nanos)
         elif isinstance(index, pd.PeriodIndex) and not isinstance(freq, Integral):
@@ -143,8 +146,9 @@ def on_grid(index: pd.Index, step: Any) -> pd.Index:
 def stamps_after(index: pd.Index, step: Any, counts: np.ndarray) -> pd.Index:
     """Return each stamp moved on by its count of steps."""
     if isinstance(step, offsets.BaseOffset):
-        moved = [stamp + step * int(count) for stamp, count in zip(index, counts, strict=True)]
-        return pd.DatetimeIndex(moved, dtype=index.dtype, name=index.name)
+        local = index.tz_localize(None)  # pandas 2 would add a day as 24 hours
+        moved = [stamp + step * int(count) for stamp, count in zip(local, counts, strict=True)]
+        return pd.DatetimeIndex(moved, dtype=local.dtype, name=index.name).tz_localize(index.tz)
     return (index + counts * step).rename(index.name)
 
 
@@ -167,6 +171,14 @@ def gaps_of(index: pd.Index) -> np.ndarray:
     if isinstance(index, pd.DatetimeIndex):
         return (index[1:] - index[:-1]).to_numpy()
     return np.diff(index.to_numpy())
+
+
+def _as_offset(freq: Any) -> offsets.BaseOffset:
+    """A span of whole days stays a fixed number of hours, which in pandas 2 it would not."""
+    offset = to_offset(freq)
+    if isinstance(freq, timedelta) and isinstance(offset, offsets.Day):
+        return offsets.Hour(24 * offset.n)
+    return offset
 
 
 def _calendar_step(sequences: list[pd.Index]) -> offsets.BaseOffset | None:

@@ -6,6 +6,7 @@ import pytest
 
 from pymc_nshmm.builder.table import as_table
 from pymc_nshmm.builder.timeline import lay_out
+from pymc_nshmm.spec.spacing import name_step
 
 
 def timeline_of(data, sequence=None, time=None, freq=None):
@@ -291,3 +292,13 @@ def test_new_data_with_another_step_are_refused(fitted, new, freq):
 def test_new_data_with_the_models_step_keep_their_gaps(fitted, new):
     assert like(fitted, new.delete([3, 4])).index.tolist() == new.tolist()
     assert like(fitted, new[:1]).lengths == [1]
+
+
+def test_a_day_follows_the_clock_and_a_span_of_24_hours_does_not():
+    """The two are one offset in pandas 2."""
+    days = pd.date_range("2021-03-25", periods=9, freq="D", tz="CET")
+    assert timeline_of(on(days.delete(4))).index.tolist() == days.tolist()
+    spans = pd.date_range("2021-03-25", periods=9, freq="24h", tz="CET")
+    timeline = timeline_of(on(spans.delete(4)), freq=pd.Timedelta(days=1))
+    assert timeline.index.tolist() == spans.tolist()
+    assert name_step(timeline.index, timeline.step) == "24h"
