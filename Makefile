@@ -1,12 +1,13 @@
 # Every target sets up what it needs, in .venv. `make PYTHON=/path/to/python3.12` picks a Python.
 BIN := .venv/bin
+FLOORS := .venv/floors
 export MPLBACKEND := Agg
 # One BLAS thread: the matrices are small, and chains and tests already fill the cores.
 export OMP_NUM_THREADS := 1
 export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-slow test-bounds test-install calibrate faults bench paper notebooks api docs
+.PHONY: demo test lint test-slow test-bounds test-install test-floors calibrate faults bench paper notebooks api docs
 
 demo: .venv/with-test
 	$(BIN)/python docs/demo.py demo.png
@@ -27,6 +28,10 @@ test-bounds: .venv/with-test
 
 test-install: .venv/with-test
 	$(BIN)/python tests/install.py $$(tools/find-pythons)
+
+test-floors: $(FLOORS)/installed
+	NUMBA_CACHE_DIR="$(CURDIR)/$(FLOORS)/numba" PYTENSOR_FLAGS="base_compiledir='$(CURDIR)/$(FLOORS)/pytensor'" \
+		$(FLOORS)/bin/pytest -q -n 2 --dist loadfile
 
 calibrate: .venv/with-test
 	$(BIN)/python -m calibration.run
@@ -56,6 +61,13 @@ notebooks: .venv/with-notebooks
 $(BIN)/pip:
 	python="$(PYTHON)"; python=$${python:-$$(tools/find-pythons | head -n 1)}; \
 	test -n "$$python" && "$$python" -m venv .venv
+
+# Each run-time dependency, and Dask, at the lowest release that pyproject.toml admits.
+$(FLOORS)/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m venv --clear $(FLOORS)
+	sed -nE 's/^(    |dask = \[)"([a-z0-9-]+)[][a-z]*>=([0-9.]+).*/\2==\3/p' pyproject.toml > $(FLOORS)/pins.txt
+	$(FLOORS)/bin/pip install -q -c $(FLOORS)/pins.txt -e ".[test]"
+	touch $@
 
 .venv/with-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e ".[$*]"
