@@ -156,6 +156,7 @@ def _check_arguments(
 
 
 def _collect(outcomes: dict[Hashable, Outcome]) -> Fits:
+    """Unpickle the results, and warn once of all that failed and once of all that warned."""
     fits = Fits()
     for name, outcome in outcomes.items():
         if outcome.warnings:
@@ -208,6 +209,7 @@ def _usable_cpus() -> int:
 def _run_on(
     executor: Executor, jobs: dict, retry: bool = True
 ) -> Generator[tuple[Hashable, Outcome]]:
+    """Yield each job's name and outcome as it finishes on the user's executor."""
     futures, unfinished, lost = {}, dict(jobs), {}
     try:
         with suppress(BrokenProcessPool):

@@ -21,6 +21,8 @@ from pymc_nshmm.upstream.linker import reusing_mode
 
 @dataclass
 class Outcome:
+    """A fit's pickled result or its traceback, and what it warned of."""
+
     result: bytes = b""
     error: str | None = None
     warnings: list[str] = field(default_factory=list)
@@ -31,15 +33,18 @@ _ONE_FIT_AT_A_TIME = threading.Lock()
 
 
 def fit_one(recipe: bytes, data: bytes, seed: tuple[int, int]) -> Outcome:
+    """Build and sample one dataset's model. An error is returned, not raised.
+
+    `recipe` is the pickled ``(build, summarize, sample_kwargs)``, and `data` the pickled dataset.
+    """
     outcome = Outcome()
     with _ONE_FIT_AT_A_TIME, _recording(outcome.warnings):
         try:
             build, summarize, sample_kwargs = pickle.loads(recipe)
             # nutpie compiles afresh for every model.
             sample_kwargs.setdefault("nuts_sampler", "pymc")
-            mode = (
-                reusing_mode() if sample_kwargs["nuts_sampler"] == "pymc" else pytensor.config.mode
-            )
+            uses_pymc_nuts = sample_kwargs["nuts_sampler"] == "pymc"
+            mode = reusing_mode() if uses_pymc_nuts else pytensor.config.mode
             with threadpool_limits(limits=1):
                 model = build(pickle.loads(data))
                 if not isinstance(model, pm.model.core.BaseModel):
