@@ -65,13 +65,3 @@ def running_calls(function: Callable) -> Iterator[Arguments]:
 def running_call(function: Callable) -> Arguments | None:
     """The innermost running call of `function`; None if there is none."""
     return next(running_calls(function), None)
-
-
-def arguments_of(function: str) -> dict[str, Any]:
-    """The local names of PyMC's innermost running function of that name; empty if there is none."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_code.co_name == function and frame.f_globals["__name__"].startswith("pymc."):
-            return dict(frame.f_locals)
-        frame = frame.f_back
-    return {}

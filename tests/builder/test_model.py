@@ -58,7 +58,8 @@ def test_the_values_choose_the_emissions():
     assert model.coords["kind_category"] == ("rest", "run", "walk")
     assert families(build_model(FRAME[["a", "b"]], 10)) == {"a": "normal", "b": "normal"}
     assert families(build_model(FRAME["n"] - 4, 2)) == {"n": "normal"}
-    assert families(build_model(np.ma.masked_less(FRAME.n.to_numpy(), 2), 2)) == {"y": "negative_binomial"}
+    masked = np.ma.masked_less(FRAME.n.to_numpy(), 2)
+    assert families(build_model(masked, 2)) == {"y": "negative_binomial"}
     assert families(build_model({0: FRAME.a, 1: FRAME.b}, 2)) == {"y": "normal"}
 
 

@@ -40,13 +40,20 @@ def fit(model):
         return pm.sample(5, tune=5, chains=1, step=step, progressbar=False)
 
 
-@pytest.mark.parametrize("name", ["idata_kwargs", "var_names"])
+@pytest.mark.parametrize("name", ["idata_kwargs", "initvals", "var_names"])
 def test_a_renamed_argument_of_sample_stops_our_models_alone(rename_watched, name):
     rename_watched(pm.sample, name)
     with warnings.catch_warnings(action="error", category=UserWarning):
         fit(unrelated())
     with pytest.raises(UpstreamChangedError, match=f"`{name}` in `sample`, which pymc 6"):
         fit(written())
+
+
+def test_a_renamed_local_of_sample_changes_no_draw(rename_watched):
+    """The search for a start, in particular, still runs."""
+    expected = sample(written(), 5, tune=0).posterior
+    rename_watched(pm.sample, "rngs")
+    assert sample(written(), 5, tune=0).posterior.equals(expected)
 
 
 def test_an_argument_that_is_missed_after_sampling_keeps_the_draws(rename_watched):
