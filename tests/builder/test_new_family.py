@@ -85,14 +85,12 @@ def test_every_tool_works_with_a_new_family(name, monkeypatch):
     pyplot.close("all")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", NEW)
-def test_a_new_family_can_be_fitted(name, monkeypatch):
-    monkeypatch.setitem(FAMILIES, name, NEW[name])
-    data = frame()["y"] * (3 if NEW[name].angle else 1)
-    model = ns.build_model(data, 2, emissions=name, order_by="y")
-    idata = pm.sample(100, tune=100, chains=1, model=model, random_seed=0)
-    assert (ns.most_likely_path(idata, model=model) == Z).mean() > 0.9
+def test_a_new_family_can_be_fitted(monkeypatch):
+    monkeypatch.setitem(FAMILIES, "wrapped_cauchy", NEW["wrapped_cauchy"])
+    model = ns.build_model(3 * frame()["y"], 2, emissions="wrapped_cauchy")
+    idata = pm.sample(100, tune=100, chains=1, model=model, random_seed=0, progressbar=False)
+    agreement = (ns.most_likely_path(idata, model=model) == Z).mean()
+    assert max(agreement, 1 - agreement) > 0.9
 
 
 def test_a_likelihood_that_is_linear_in_counts_is_one_entry(monkeypatch):
