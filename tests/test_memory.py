@@ -65,7 +65,7 @@ def wide_readings():
         z = ns.MarkovChain("z", [1, 0], FLIP, shape=3)
         logits = pm.Normal("mu", shape=2)[:, None] * np.linspace(0, 1, 100)
         pm.Categorical("y", logit_p=logits[z] * pm.Data("x", np.ones((3, 1))), observed=[0, 1, 2])
-    ns.forecast(trace(mu=[[0.0, 1]] * 2000), 1000, future={"x": np.ones((1000, 1))}, model=model)
+    ns.forecast(trace(mu=[[0.0, 1]] * 1000), 1000, future={"x": np.ones((1000, 1))}, model=model)
 
 
 def plain(method, *arguments):

@@ -68,6 +68,15 @@ class Likelihood:
         leading = tuple(history.shape)[:-2]
         return (history - self.scales.centre).reshape((*leading, self.lags * len(self.columns)))
 
+    def parts(self, readings: np.ndarray, timeline: Timeline) -> tuple[np.ndarray, ...]:
+        """Sort the steps that have a reading into three (T,) masks, one per observed variable.
+
+        They are those with every channel, those with only some, and those with unknown lags.
+        """
+        seen, complete = ~np.isnan(readings).all(axis=1), ~np.isnan(readings).any(axis=1)
+        has_lags = ~np.isnan(history_of(readings, timeline.positions, self.lags)).any(axis=(1, 2))
+        return complete & has_lags, seen & ~complete & has_lags, seen & ~has_lags
+
     def distribution(
         self, parameters: dict[str, Any], states: Any, features: dict[str, Any]
     ) -> Call:
@@ -105,14 +114,12 @@ class Likelihood:
         }
 
         readings = self.readings(values)
-        present = ~np.isnan(readings)
         lagged = self.lagged(history_of(readings, timeline.positions, self.lags))
-        seen, complete = present.any(axis=1), present.all(axis=1)
-        has_lags = ~np.isnan(lagged).any(axis=1)
+        complete, partial, start = self.parts(readings, timeline)
         slope = {}
         if self.covariates:
             slope = {"slope": self.covariates.features(values)}
-            self._check_covariates(values, seen, timeline)
+            self._check_covariates(values, complete | partial | start, timeline)
         full = ({"ar": lagged} if self.lags else {}) | slope
 
         def observe(name: str, steps: np.ndarray, features: dict[str, np.ndarray]) -> None:
@@ -130,10 +137,10 @@ class Likelihood:
             with warnings.catch_warnings(action="ignore", category=ImputationWarning):
                 distribution.named(name, observed=observed, dims=dims)
 
-        observe(self.name, complete & has_lags, full)
+        observe(self.name, complete, full)
         # PyMC stores every row of an imputed variable, so only these rows are in one.
-        observe(f"{self.name}_partial", seen & ~complete & has_lags, full)
-        observe(f"{self.name}_start", seen & ~has_lags, slope)
+        observe(f"{self.name}_partial", partial, full)
+        observe(f"{self.name}_start", start, slope)
 
     @property
     def _category(self) -> str:

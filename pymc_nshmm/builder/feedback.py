@@ -13,7 +13,7 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.builder.emissions import Likelihood, history_of
+from pymc_nshmm.builder.emissions import Likelihood
 from pymc_nshmm.spec.timeline import Timeline
 
 
@@ -27,10 +27,7 @@ def fed_back(
     name, readings = likelihood.name, likelihood.readings(values)
     n_steps, channels = readings.shape
     absent = np.isnan(readings)
-    has_lags = ~np.isnan(history_of(readings, timeline.positions, likelihood.lags)).any(axis=(1, 2))
-    complete = has_lags & ~absent.any(axis=1)
-    start = ~has_lags & ~absent.all(axis=1)
-    partial = has_lags & absent.any(axis=1) & ~absent.all(axis=1)
+    complete, partial, start = likelihood.parts(readings, timeline)
 
     # Only complete rows are lags of later ones.
     deviations = pt.zeros(readings.shape)
@@ -49,7 +46,7 @@ def fed_back(
 
     shifts, _ = pytensor.scan(
         advance,
-        sequences=[model["z"], pt.as_tensor(has_lags), deviations],
+        sequences=[model["z"], pt.as_tensor(complete | partial), deviations],
         outputs_info=[None, pt.zeros(likelihood.lags * channels)],
         non_sequences=[slopes],
         n_steps=n_steps,

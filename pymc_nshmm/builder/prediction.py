@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,69 +10,34 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_nshmm.builder.emissions import Likelihood
-from pymc_nshmm.spec.emissions.emission import Decoded, Emission
+from pymc_nshmm.spec.emissions.emission import Ahead, Decoded, Emission
 from pymc_nshmm.spec.emissions.rows import whole_name
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.model_spec import ModelSpec
 
+if TYPE_CHECKING:
+    from pymc_nshmm.builder.recipe import Built
+
 
 class BuiltEmission(Emission):
-    """One column, or the Gaussian columns that share a covariance.
+    """One column, or the Gaussian columns that share a covariance."""
 
-    Parameters
-    ----------
-    spec : ModelSpec
-    likelihood : Likelihood
-    values : mapping
-        For each column of the data, (T,) floats: labels as codes, NaN where missing.
-    id_column : hashable or None
-        The name of the covariate that is the sequence's id, if one is.
-    """
-
-    def __init__(
-        self,
-        spec: ModelSpec,
-        likelihood: Likelihood,
-        values: Mapping[Hashable, np.ndarray],
-        id_column: Hashable,
-    ) -> None:
+    def __init__(self, spec: ModelSpec, likelihood: Likelihood, built: "Built") -> None:
         name, model = likelihood.name, spec.model
         names = (name, f"{name}_partial", f"{name}_start")
         variables = [v for v in model.observed_RVs if whole_name(v, model) in names]
-        super().__init__(spec, name, variables, [column.name for column in likelihood.columns])
-        self.lags = likelihood.lags
-        self._likelihood, self._values, self._id_column = likelihood, values, id_column
+        super().__init__(spec, name, variables)
+        self._likelihood, self._built = likelihood, built
+        self.keys = self.channels = [column.name for column in likelihood.columns]
+        self.shape = (len(self.keys),) if likelihood.joint else ()
+        self.lags, self.is_angle = likelihood.lags, likelihood.columns[0].angle
         self._graphs = {key: model[f"{name}_{key}"] for key in likelihood.default_priors()}
+        used = set(ancestors(self._graphs.values(), blockers=model.free_RVs))
+        self.free_variables = [variable for variable in model.free_RVs if variable in used]
         self._draws: Sequence[Values] | None = None
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (len(self.keys),) if self._likelihood.joint else ()
-
-    @property
-    def channels(self) -> list[Hashable]:
-        return self.keys
-
-    @property
-    def is_angle(self) -> bool:
-        return self._likelihood.columns[0].angle
-
-    @property
-    def free_variables(self) -> list[Variable]:
-        free = self.spec.model.free_RVs
-        return [v for v in ancestors(self._graphs.values(), blockers=free) if v in free]
-
     def series(self) -> Iterator[tuple[Hashable, np.ndarray]]:
-        return ((name, self._values[name]) for name in self.keys)
-
-    def history(self, sequences: np.ndarray | None) -> np.ndarray:
-        history = super().history(sequences)
-        if sequences is not None:
-            lengths, readings = self.spec.timeline.lengths, self._likelihood.readings(self._values)
-            for lag in range(1, self.lags + 1):
-                reached = lengths[sequences] >= lag
-                history[reached, lag - 1] = readings[np.cumsum(lengths)[sequences[reached]] - lag]
-        return history
+        return ((name, self._built.values[name]) for name in self.keys)
 
     def encode(self, reading: Mapping[Hashable, Any]) -> np.ndarray:
         values = {}
@@ -87,20 +52,14 @@ class BuiltEmission(Emission):
         columns = enumerate(self._likelihood.columns)
         return {column.name: (column.decode(readings[..., k]), {}) for k, column in columns}
 
-    def new_parameters(
-        self,
-        draws: Sequence[Values],
-        sequences: np.ndarray | None,
-        steps: int,
-        inputs: Mapping[Any, np.ndarray],
-    ) -> Values:
+    def new_parameters(self, draws: Sequence[Values], ahead: Ahead) -> Values:
         if draws is not self._draws:  # a feed passes the same at every step
             self._draws, self._by_draw = draws, self._evaluate(draws)
         covariates = self._likelihood.covariates
         if covariates is None:
             return self._by_draw
-        names = [column.name for column in covariates.columns]
-        features = covariates.features({k: self._new(k, sequences, steps, inputs) for k in names})
+        new = {column.name: self._new(column.name, ahead) for column in covariates.columns}
+        features = covariates.features(new)
         shape = (len(draws), 1, *features.shape)
         return self._by_draw | {"covariates": np.broadcast_to(features, shape)}
 
@@ -119,16 +78,14 @@ class BuiltEmission(Emission):
         by_parameter = zip(*map(function, draws), strict=True)
         return {k: np.array(x)[:, :, None] for k, x in zip(self._graphs, by_parameter, strict=True)}
 
-    def _new(
-        self, name: Hashable, sequences: np.ndarray | None, steps: int, inputs: Mapping
-    ) -> np.ndarray:
+    def _new(self, name: Hashable, ahead: Ahead) -> np.ndarray:
         """A covariate at the new steps: as given, or carried on if constant in each sequence."""
-        values, lengths = inputs.get(name), self.spec.timeline.lengths
-        if values is None and sequences is not None:
-            is_id = name == self._id_column
+        values, lengths = ahead.covariates.get(name), self._built.timeline.lengths
+        if values is None and ahead.sequences is not None:
+            is_id = name == self._built.recipe.sequence
             if is_id or self.spec.inputs.is_constant(name, lengths):
-                own = np.fmax.reduceat(self._values[name], np.cumsum(lengths) - lengths)
-                values = own[sequences].repeat(steps)
+                own = np.fmax.reduceat(self._built.values[name], np.cumsum(lengths) - lengths)
+                values = own[ahead.sequences].repeat(ahead.steps)
         if values is None or np.isnan(values).any():
             raise ValueError(
                 f"The covariate {name!r} is missing at a new step. Give the covariates in future= "

@@ -100,8 +100,7 @@ class Built:
         return model
 
     def _emissions(self, spec: ModelSpec) -> list[Emission]:
-        likelihoods, id_column = self.recipe.likelihoods, self.recipe.sequence
-        return [BuiltEmission(spec, each, self.values, id_column) for each in likelihoods]
+        return [BuiltEmission(spec, each, self) for each in self.recipe.likelihoods]
 
     def _annotations(self, model: pm.Model) -> Annotations:
         """All that a `ModelSpec` learns from the builder."""

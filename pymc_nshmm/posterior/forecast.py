@@ -16,7 +16,7 @@ from pymc_nshmm.posterior.future import Future
 from pymc_nshmm.posterior.groups import Groups
 from pymc_nshmm.posterior.new_steps import NewSteps
 from pymc_nshmm.posterior.readings import all_emissions, draws_for
-from pymc_nshmm.spec.emissions.emission import Decoded, Emission
+from pymc_nshmm.spec.emissions.emission import Ahead, Decoded, Emission
 from pymc_nshmm.spec.evaluate import Values
 
 LEADING = ("chain", "draw", "sequence", "step")
@@ -122,11 +122,9 @@ def _at_new_steps(ahead: Future) -> dict[Emission, Values]:
         implied[inputs.time_column] = ahead.new_steps.stamps.to_numpy()
     if inputs.group_column is not None:
         implied[inputs.group_column.name] = inputs.group_column.decode(ahead.groups.ravel())
-    draws, covariates = draws_for(fit, emissions), inputs.for_readings(implied | ahead.data)
-    return {
-        emission: emission.new_parameters(draws, ahead.sequences, ahead.steps, covariates)
-        for emission in emissions
-    }
+    new = Ahead(ahead.sequences, ahead.steps, inputs.for_readings(implied | ahead.data))
+    draws = draws_for(fit, emissions)
+    return {emission: emission.new_parameters(draws, new) for emission in emissions}
 
 
 def count_repeats(fit: Fit, samples: int) -> int:

@@ -14,7 +14,7 @@ from pymc_nshmm.posterior.future import Future
 from pymc_nshmm.posterior.groups import Groups
 from pymc_nshmm.posterior.new_steps import NewSteps, read_stamps
 from pymc_nshmm.posterior.readings import all_emissions, draws_for
-from pymc_nshmm.spec.emissions.emission import Emission, pushed
+from pymc_nshmm.spec.emissions.emission import Ahead, Emission, pushed
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.timeline import is_dated
 
@@ -70,7 +70,7 @@ class LiveFilter:
         self._sequences = None if self._anonymous else self._step.sequences
         continued = self._sequences if resume else None
         self._histories = {emission: emission.history(continued) for emission in self._emissions}
-        self._without_covariates: dict[Emission, Values] = {}
+        self._parameters: dict[tuple[Emission, bool], Values] = {}
         self._chains = ChainDraws(map(fit.spec.chain, fit.values("Starting")))
         self._now = self._chains.new_sequence()
         if resume:
@@ -104,34 +104,26 @@ class LiveFilter:
         ahead = Future(self._groups, self._step, rows, group, replay)
         number = self._group_number(ahead)
         readings = {emission: emission.encode(row) for emission in self._emissions}
-        log_emissions = self._log_emissions(readings, fit.spec.inputs.for_readings(ahead.data))
-        self._now = self._chains.advance(self._now, log_emissions, number)
+        self._now = self._chains.advance(self._now, self._log_emissions(readings, ahead), number)
         # Only now, so that a refused reading does not become a lag of the next.
-        self._histories = {
-            each: pushed(self._histories[each], x[None]) for each, x in readings.items()
-        }
+        for emission, latest in readings.items():
+            self._histories[emission] = pushed(self._histories[emission], latest[None])
         self._stamp, self._since = (self._stamp, self._since + 1) if stamp is None else (stamp, 0)
         return pd.Series(self._chains.probabilities(self._now), fit.states, name="probability")
 
-    def _log_emissions(
-        self, readings: dict[Emission, np.ndarray], covariates: Values
-    ) -> np.ndarray:
+    def _log_emissions(self, readings: dict[Emission, np.ndarray], future: Future) -> np.ndarray:
         """The (draws, N) log density of the next step, given each emission's (C,) reading."""
+        ahead = Ahead(self._sequences, 1, self._fit.spec.inputs.for_readings(future.data))
         total = np.zeros((self._fit.size, self._fit.n_states))
         for emission, reading in readings.items():
-            if not np.isnan(reading).all():
-                parameters = self._parameters(emission, covariates)
-                total += emission.log_density(parameters, self._histories[emission], reading)
+            if np.isnan(reading).all():
+                continue
+            # With no covariates the parameters are the same at every step.
+            key = (emission, bool(ahead.covariates))
+            if ahead.covariates or key not in self._parameters:
+                self._parameters[key] = emission.new_parameters(self._draws, ahead)
+            total += emission.log_density(self._parameters[key], self._histories[emission], reading)
         return total
-
-    def _parameters(self, emission: Emission, covariates: Values) -> Values:
-        """An emission's parameters at the next step. With no covariates they never change."""
-        if not covariates and emission in self._without_covariates:
-            return self._without_covariates[emission]
-        parameters = emission.new_parameters(self._draws, self._sequences, 1, covariates)
-        if not covariates:
-            self._without_covariates[emission] = parameters
-        return parameters
 
     def _group_number(self, ahead: Future) -> int:
         if ahead.renews_chain:

@@ -5,7 +5,7 @@ import pytest
 
 import pymc_nshmm as ns
 from pymc_nshmm.builder import build_model, with_data
-from pymc_nshmm.spec.emissions.emission import pushed
+from pymc_nshmm.spec.emissions.emission import Ahead, pushed
 from pymc_nshmm.spec.model_spec import read_model
 from tests.posterior.tiny import prior_trace
 
@@ -34,7 +34,7 @@ def log_emissions(model, draws, rows, sequences):
         history, terms = emission.history(sequences), []
         for row in rows:
             inputs = {"x": np.nan_to_num([row["x"]])} if "x" in row else {}
-            parameters = emission.new_parameters(draws, sequences, 1, inputs)
+            parameters = emission.new_parameters(draws, Ahead(sequences, 1, inputs))
             terms.append(emission.log_density(parameters, history, emission.encode(row)))
             history = pushed(history, emission.encode(row)[None])
         table += np.array(terms)
@@ -45,7 +45,7 @@ def simulated(model, draws, states, **inputs):
     """Each column's readings along (D, K, S, steps) states."""
     columns, sequences, rng = {}, np.arange(states.shape[2]), np.random.default_rng(0)
     for emission in read_model(model).emissions:
-        parameters = emission.new_parameters(draws, sequences, states.shape[3], inputs)
+        parameters = emission.new_parameters(draws, Ahead(sequences, states.shape[3], inputs))
         readings = emission.simulate(parameters, emission.history(sequences), states, rng)
         columns |= {name: x for name, (x, _) in emission.decode(readings).items()}
     return columns

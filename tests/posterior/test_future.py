@@ -116,6 +116,14 @@ def test_a_group_is_one_thing_for_the_chain_and_the_readings():
             ns.forecast(steps=2, **subjects(), **options)
 
 
+def test_a_constant_covariate_carries_on_beside_one_that_is_given():
+    def mean(mu, subject):
+        return mu[subject] + pm.Data("x", [0.0, 1, 2, 3])
+
+    result = ns.forecast(steps=2, future={"x": [4.0, 6]}, **subjects(mean))
+    np.testing.assert_allclose(result["y"][0, 0] - result["z"][0, 0], [[4, 6], [14, 16]], atol=1e-4)
+
+
 def test_a_covariate_that_the_graph_centres_is_refused():
     def mean(mu, subject):
         x = pm.Data("x", [0.0, 0, 1, 1])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -64,13 +65,8 @@ class Distribution:
 
     def sampler(self, rng: np.random.Generator) -> Callable[..., np.ndarray]:
         """Return a function that draws the readings, given the parameters as keywords."""
-        return pm.compile(
-            self._inputs,
-            self._variable,
-            random_seed=int(rng.integers(2**30)),
-            mode="FAST_COMPILE",
-            on_unused_input="ignore",
-        )
+        options: dict[str, Any] = {"mode": "FAST_COMPILE", "on_unused_input": "ignore"}
+        return pm.compile(self._inputs, self._variable, int(rng.integers(2**30)), **options)
 
     def cdf(self, readings: np.ndarray) -> Callable[[Values], tuple[np.ndarray, ...]]:
         """Return a function of the parameters: the probability below, at and above each reading.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,24 @@ READINGS_AT_ONCE = 2**17
 type Decoded = dict[Hashable, tuple[np.ndarray, dict[str, pd.Index]]]
 
 
+class Ahead(NamedTuple):
+    """Some new steps.
+
+    Attributes
+    ----------
+    sequences : ndarray or None
+        (S,) positions of the sequences that they belong to; None for one that has no id.
+    steps : int
+        How many there are in each.
+    covariates : dict
+        Those that were given, as numbers, with a row for each new step, sequence by sequence.
+    """
+
+    sequences: np.ndarray | None
+    steps: int
+    covariates: dict[Any, np.ndarray]
+
+
 class Emission(ABC):
     """The distribution, given the state, of one observed variable or one block of columns.
 
@@ -38,37 +56,28 @@ class Emission(ABC):
         The observed variables that hold the readings.
     keys : list
         The names under which the user gives and gets readings: the variable's, or the columns'.
+    shape : tuple of int
+        That of one reading.
+    channels : list
+        A name for each of its C entries.
+    free_variables : list of Variable
+        Those of which `new_parameters` needs draws.
+    is_angle : bool
+        Whether the readings are radians.
     lags : int
         How many earlier readings the distribution depends on.
     """
 
+    keys: list[Hashable]
+    shape: tuple[int, ...]
+    channels: list[Hashable]
+    free_variables: list[Variable]
+    is_angle: bool
     lags = 0
 
-    def __init__(
-        self, spec: "ModelSpec", name: str, variables: list[Variable], keys: list[Hashable]
-    ) -> None:
-        self.spec, self.name, self.variables, self.keys = spec, name, variables, keys
+    def __init__(self, spec: "ModelSpec", name: str, variables: list[Variable]) -> None:
+        self.spec, self.name, self.variables = spec, name, variables
         self._distributions: dict[Hashable, Distribution] = {}
-
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[int, ...]:
-        """The shape of one reading."""
-
-    @property
-    @abstractmethod
-    def channels(self) -> list[Hashable]:
-        """A name for each of the C entries of a reading."""
-
-    @property
-    @abstractmethod
-    def is_angle(self) -> bool:
-        """Whether the readings are radians."""
-
-    @property
-    @abstractmethod
-    def free_variables(self) -> list[Variable]:
-        """Those of which `new_parameters` needs draws."""
 
     @abstractmethod
     def encode(self, reading: Mapping[Hashable, Any]) -> np.ndarray:
@@ -79,30 +88,10 @@ class Emission(ABC):
         """Turn (..., C) readings into an array for each key, with the dims that it adds."""
 
     @abstractmethod
-    def new_parameters(
-        self,
-        draws: Sequence[Values],
-        sequences: np.ndarray | None,
-        steps: int,
-        inputs: Mapping[Any, np.ndarray],
-    ) -> Values:
-        """Return all that the distribution at some new steps depends on, but for earlier readings.
+    def new_parameters(self, draws: Sequence[Values], ahead: Ahead) -> Values:
+        """Return all that the distribution at new steps depends on, but for earlier readings.
 
-        Parameters
-        ----------
-        draws : sequence of dict
-            D values of the `free_variables`.
-        sequences : ndarray or None
-            (S,) positions of the sequences that the steps continue; None for one new sequence.
-        steps : int
-            New steps in each.
-        inputs : dict
-            Covariates, as numbers, with a row for each new step, sequence by sequence.
-
-        Returns
-        -------
-        dict of str to array
-            Each is (D, N, S * steps, ...), with length 1 where states or steps share a value.
+        Each array is (D, N, S * steps, ...), with length 1 where states or steps share a value.
         """
 
     @abstractmethod
@@ -133,8 +122,15 @@ class Emission(ABC):
 
         None stands for one new sequence.
         """
-        count = 1 if sequences is None else len(sequences)
-        return np.full((count, self.lags, len(self.channels)), np.nan)
+        if sequences is None:
+            return np.full((1, self.lags, len(self.channels)), np.nan)
+        history = np.full((len(sequences), self.lags, len(self.channels)), np.nan)
+        lengths = self.spec.timeline.lengths
+        for lag in range(1, self.lags + 1):
+            reached = lengths[sequences] >= lag
+            steps = np.cumsum(lengths)[sequences[reached]] - lag
+            history[reached, lag - 1] = np.column_stack([x[steps] for _, x in self.series()])
+        return history
 
     def log_density(
         self, parameters: Values, history: np.ndarray, reading: np.ndarray
@@ -181,12 +177,8 @@ class Emission(ABC):
             unknown = np.isnan(history[0, 0]).any(axis=(1, 2))
             for chosen in filter(np.any, (~unknown, unknown)):
                 there = states[:, :, chosen, now]
-                distribution, given = self._at(
-                    parameters,
-                    there.reshape(*futures, -1),
-                    places[chosen, now].ravel(),
-                    history[:, :, chosen],
-                )
+                cells = there.reshape(*futures, -1), places[chosen, now].ravel()
+                distribution, given = self._at(parameters, *cells, history[:, :, chosen])
                 if distribution not in samplers:
                     samplers[distribution] = distribution.sampler(rng)
                 drawn = samplers[distribution](**given)

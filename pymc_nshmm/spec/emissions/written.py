@@ -1,7 +1,7 @@
 """The `Emission` of a hand-written observed variable, whose graph is followed to new steps."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from pytensor.tensor.random.basic import MvNormalRV
 
 from pymc_nshmm.checks import floats
 from pymc_nshmm.memory import require_memory
-from pymc_nshmm.spec.emissions.emission import Decoded, Emission
+from pymc_nshmm.spec.emissions.emission import Ahead, Decoded, Emission
 from pymc_nshmm.spec.emissions.observed import Observed
 from pymc_nshmm.spec.emissions.rows import whole_name
 from pymc_nshmm.spec.evaluate import Values, compile_values
@@ -25,32 +25,14 @@ class WrittenEmission(Emission):
     """One observed variable. Its inputs at new steps are new rows of the model's ``pm.Data``."""
 
     def __init__(self, spec: "ModelSpec", variable: Variable) -> None:
-        name = whole_name(variable, spec.model)
-        super().__init__(spec, name, [variable], [name])
+        super().__init__(spec, whole_name(variable, spec.model), [variable])
+        (self._observed,) = self.observed
+        self.shape, self.is_angle = self._observed.data.shape[1:], self._observed.is_von_mises
+        self.keys, self.channels, self.free_variables = [self.name], [self.name], spec.parameters
+        if self.shape:
+            places = product(*self._observed.dims.values())
+            self.channels = [f"{self.name}[{', '.join(map(str, place))}]" for place in places]
         self._continuations: dict[Hashable, _Continuation] = {}
-
-    @property
-    def _observed(self) -> Observed:
-        return self.observed[0]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._observed.data.shape[1:]
-
-    @cached_property
-    def channels(self) -> list[Hashable]:
-        if not self.shape:
-            return [self.name]
-        places = pd.MultiIndex.from_product(list(self._observed.dims.values()))
-        return [f"{self.name}[{', '.join(map(str, place))}]" for place in places]
-
-    @property
-    def is_angle(self) -> bool:
-        return self._observed.is_von_mises
-
-    @property
-    def free_variables(self) -> list[Variable]:
-        return self.spec.parameters
 
     def encode(self, reading: Mapping[Hashable, Any]) -> np.ndarray:
         value = self._as_floats(reading[self.name])
@@ -77,46 +59,31 @@ class WrittenEmission(Emission):
         array = array.astype(self._observed.variable.type.dtype, copy=False)
         return {self.name: (array, self._observed.dims)}
 
-    def new_parameters(
-        self,
-        draws: Sequence[Values],
-        sequences: np.ndarray | None,
-        steps: int,
-        inputs: Mapping[Any, np.ndarray],
-    ) -> Values:
+    def new_parameters(self, draws: Sequence[Values], ahead: Ahead) -> Values:
+        sequences, steps, covariates = ahead
         if sequences is None:
-            return self._shared_by_all_sequences(draws, steps, inputs)
-        key = (sequences.tobytes(), steps, *inputs)
+            return self._shared_by_all_sequences(draws, ahead)
+        key = (sequences.tobytes(), steps, *covariates)
         if key not in self._continuations:
             own = sequences.repeat(steps)
-            self._continuations[key] = _Continuation(self._observed, self.spec, own, list(inputs))
-        continuation = self._continuations[key]
-        first = continuation(draws[0], inputs)
+            self._continuations[key] = _Continuation(self._observed, self.spec, own, [*covariates])
+        first = self._continuations[key](draws[0], covariates)
         require_memory(
-            len(draws) * sum(x.nbytes for x in first.values()),
+            2 * len(draws) * sum(x.nbytes for x in first.values()),
             f"The distribution of '{self.name}' at {len(sequences) * steps:,} new steps",
             "Lower `steps` or `max_draws`, or pass observations=False.",
         )
-        stacked = {name: np.repeat(x[None], len(draws), axis=0) for name, x in first.items()}
-        for draw in range(1, len(draws)):
-            for name, x in continuation(draws[draw], inputs).items():
-                stacked[name][draw] = x
-        return stacked
+        each = [first, *(self._continuations[key](values, covariates) for values in draws[1:])]
+        return {name: np.array([parameters[name] for parameters in each]) for name in first}
 
     def random_variable(self, parameters: dict[str, Variable]) -> Variable:
         return self._observed.with_parameters(parameters)
 
-    @cached_property
-    def _n_sequences(self) -> int:
-        return len(self.spec.timeline.lengths)
-
-    def _shared_by_all_sequences(
-        self, draws: Sequence[Values], steps: int, inputs: Mapping[Any, np.ndarray]
-    ) -> Values:
+    def _shared_by_all_sequences(self, draws: Sequence[Values], ahead: Ahead) -> Values:
         """The `new_parameters` of a sequence with no id, which every old one must agree on."""
-        count = self._n_sequences
-        inputs = {name: np.concatenate([rows] * count) for name, rows in inputs.items()}
-        parameters = self.new_parameters(draws, np.arange(count), steps, inputs)
+        count, steps = len(self.spec.timeline.lengths), ahead.steps
+        covariates = {name: np.concatenate([x] * count) for name, x in ahead.covariates.items()}
+        parameters = self.new_parameters(draws, Ahead(np.arange(count), steps, covariates))
         if any((x[:, :, steps:] != x[:, :, :-steps]).any() for x in parameters.values()):
             raise ValueError(
                 f"The distribution of '{self.name}' differs between sequences. "
@@ -163,15 +130,20 @@ class _Continuation:
         data, graphs = [spec.model[name] for name in names], observed.graphs
         self._renewed = [k for k, graph in graphs.items() if set(ancestors([graph])) & set(data)]
         self._carried = [k for k in graphs if k not in self._renewed]
-        self._renew, self._old = (
-            compile_values([graphs[k] for k in keys], [*spec.model.free_RVs, *given], jit=False)
-            for keys, given in ((self._renewed, data), (self._carried, []))
-        )
+        renewed, free = [graphs[k] for k in self._renewed], spec.model.free_RVs
+        lengths, used = spec.timeline.lengths, set(ancestors(renewed))
+        # Other data of those parameters need new rows too, which they have if they carry on.
+        self._steady = {}
+        for name in set(spec.inputs.of_readings) - set(names):
+            if spec.model[name] in used and spec.inputs.is_constant(name, lengths):
+                self._steady[name] = spec.inputs.values(name)[np.cumsum(lengths)[sequences] - 1]
+                data.append(spec.model[name])
+        self._renew = compile_values(renewed, [*free, *data], jit=False)
+        self._old = compile_values([graphs[k] for k in self._carried], free, jit=False)
         # The new rows are repeated to a length that is neither 1 nor the old one. An array that
         # was left at the old steps then cannot pass unnoticed.
         length = self._n_new + 1 if self._n_new + 1 != len(observed.steps) else self._n_new + 2
         self._padding = np.resize(np.arange(self._n_new), length)
-        lengths = spec.timeline.lengths
         old_sequences = np.searchsorted(np.cumsum(lengths), observed.steps, side="right")
         last = np.full(len(lengths), -1)
         last[old_sequences] = np.arange(len(old_sequences))
@@ -181,12 +153,12 @@ class _Continuation:
             self._alike = np.full(len(old_sequences), -1)
         self._is_checked = False
 
-    def __call__(self, values: Values, inputs: Mapping[str, np.ndarray]) -> Values:
+    def __call__(self, values: Values, given: Values) -> Values:
         """Return each parameter as (N, R, ...), with length 1 where it is shared."""
         parameters = dict(zip(self._carried, map(self._carry_on, self._old(values)), strict=True))
         if not self._renewed:
             return parameters
-        padded = {name: rows[self._padding] for name, rows in inputs.items()}
+        padded = {name: rows[self._padding] for name, rows in (self._steady | given).items()}
         try:
             renewed = list(map(self._observed.time_first, self._renew(values | padded)))
         except (ValueError, IndexError) as error:
