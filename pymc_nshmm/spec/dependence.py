@@ -28,12 +28,12 @@ def is_model_variable(variable: Variable) -> bool:
 
 def direct_ancestors(outputs: Iterable[Variable]) -> Iterator[Variable]:
     """Every variable from `outputs` back to the model's random variables, both included."""
-    return _ancestors(outputs, stop=is_model_variable)
+    return ancestors_until(outputs, stop=is_model_variable)
 
 
 def value_parents(outputs: Iterable[Variable]) -> set[Variable]:
     """The model variables whose values, and not just shapes, enter these expressions."""
-    reached = _ancestors(outputs, stop=is_model_variable, follow=value_inputs)
+    reached = ancestors_until(outputs, stop=is_model_variable, follow=value_inputs)
     return set(filter(is_model_variable, reached))
 
 
@@ -50,7 +50,7 @@ def parents(variable: Variable, model: pm.Model) -> set[Variable]:
     """The `density_parents`, and also the random variables that only lend their shapes."""
     random = set(model.basic_RVs)
     roots = variable.owner.inputs if variable in random else [variable]
-    return random.intersection(_ancestors(roots, stop=random.__contains__))
+    return random.intersection(ancestors_until(roots, stop=random.__contains__))
 
 
 def is_random(variable: Variable) -> bool:
@@ -58,7 +58,7 @@ def is_random(variable: Variable) -> bool:
     return any(
         isinstance(ancestor.type, RandomType)
         or (ancestor.owner is None and not isinstance(ancestor, Constant | SharedVariable))
-        for ancestor in _ancestors([variable], follow=value_inputs)
+        for ancestor in ancestors_until([variable], follow=value_inputs)
     )
 
 
@@ -72,11 +72,11 @@ def data_behind(outputs: Iterable[Variable], blockers: Collection[Variable]) -> 
     def unasserted_inputs(node: Apply) -> Sequence[Variable]:
         return node.inputs[:1] if isinstance(node.op, SpecifyShape) else node.inputs
 
-    reached = _ancestors(outputs, stop=set(blockers).__contains__, follow=unasserted_inputs)
+    reached = ancestors_until(outputs, stop=set(blockers).__contains__, follow=unasserted_inputs)
     return [v for v in reached if isinstance(v, TensorConstant | TensorSharedVariable)]
 
 
-def _ancestors(
+def ancestors_until(
     outputs: Iterable[Variable],
     stop: Callable[[Variable], bool] = lambda variable: False,
     follow: Callable[[Apply], Sequence[Variable]] = lambda node: node.inputs,

@@ -1,25 +1,28 @@
-"""Numeric values of symbolic graphs, with the model's variables given by name."""
+"""Numeric values of symbolic graphs, with the model's variables given by name.
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+Most graphs here are small or run once, so compiling them would cost more than it saves. Those go
+to PyTensor's Python linker, which calls NumPy for each operation and rewrites nothing.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.scalar as ps
-from numba import typeof
-from numba.core.dispatcher import Dispatcher
+import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.mode import Mode
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import Shape
 
-from pymc_nshmm.spec.dependence import is_model_variable
-from pymc_nshmm.spec.operations import Layout, copied_from
+from pymc_nshmm.spec.dependence import ancestors_until, is_model_variable
+from pymc_nshmm.spec.operations import Layout, copied_from, scalar_op
+from pymc_nshmm.upstream.precompile import precompile
 
 Values = dict[str, np.ndarray]
 """The untransformed value of each free variable, by name, as in ``idata.posterior``."""
@@ -69,7 +72,13 @@ def evaluate(outputs: Sequence[Variable], values: Values) -> list[np.ndarray]:
     >>> evaluate([2 * pm.Normal.dist(name="mu")], {"mu": np.array(1.5)})
     [array(3.)]
     """
-    return _interpret(outputs, values, {})
+    inputs, outputs = _cut(outputs, lambda variable: variable.name in values)
+    known = {variable: _value_of(variable, values) for variable in inputs}
+    if computed := [variable for variable in outputs if variable.owner is not None]:
+        with np.errstate(all="ignore"):
+            results = _python_function(inputs, computed)(*known.values())
+        known.update(zip(computed, results, strict=True))
+    return [known[variable] if variable in known else _stored(variable) for variable in outputs]
 
 
 def compile_values(
@@ -78,7 +87,7 @@ def compile_values(
     """Prepare graphs for evaluation at many values.
 
     Outputs of constants and data alone are computed once, and again after ``pm.set_data``.
-    Outputs that only rearrange or cast an input skip PyTensor. The rest is compiled now.
+    Outputs that only rearrange or cast an input run in Python. The rest is compiled now.
 
     Parameters
     ----------
@@ -104,170 +113,134 @@ def compile_values(
 
 
 class _Prepared:
-    """Outputs sorted into fixed, interpreted and compiled ones."""
+    """Graphs split into what is fixed, what numba computes, and what Python computes."""
 
     def __init__(self, outputs: Sequence[Variable], inputs: Sequence[Variable], jit: bool) -> None:
-        # Stand-ins keep the priors out of the graph, and so out of its pickle.
-        used = set(ancestors(outputs, blockers=inputs))
-        stand_ins = {old: old.type(name=old.name) for old in inputs if old in used}
-        self.inputs = list(stand_ins.values())
-        self.outputs = substitute(outputs, stand_ins)
-        self.data = [v for v in ancestors(self.outputs) if isinstance(v, SharedVariable)]
+        self.inputs, self.outputs = _cut(outputs, set(inputs).__contains__)
         varying = set(self.inputs)
-        for node in _schedule(self.outputs, (), varying):
-            if not _has_static_result(node) and varying.intersection(node.inputs):
+        for node in toposort(self.outputs):
+            if varying.intersection(node.inputs):
                 varying.update(node.outputs)
+        computed = [v for v in self.outputs if v in varying and v.owner is not None]
 
-        self.compiled = [v for v in self.outputs if jit and v in varying and not _is_view(v)]
-        self.function = _compile(self.inputs, self.compiled) if self.compiled else None
-        rest = [v for v in self.outputs if v not in self.compiled]
-        self.nodes = [n for n in _schedule(rest, (), self.inputs) if n.outputs[0] in varying]
-        needed = [*rest, *(v for node in self.nodes for v in node.inputs)]
-        self.fixed = [v for v in needed if v not in varying]
-        self._fold()
+        self.compiled = [v for v in computed if jit and not _is_view(v)]
+        if self.compiled:
+            self.function = pm.compile(
+                self.inputs, self.compiled, on_unused_input="ignore", trust_input=True
+            )
+            precompile(self.function)
 
-    def _fold(self) -> None:
-        self.folded_data = [v.container.storage[0] for v in self.data]
-        self.folded = dict(zip(self.fixed, evaluate(self.fixed, {}), strict=True))
+        # The Python linker folds no constants, so it is handed what only the data determine.
+        self.uncompiled = [v for v in computed if v not in self.compiled]
+        reached = ancestors_until(self.uncompiled, lambda variable: variable not in varying)
+        self.operands = [*self.inputs, *(v for v in reached if v not in varying and v.owner)]
+        if self.uncompiled:
+            self.python_function = _python_function(self.operands, self.uncompiled)
+        self.fixed = [v for v in [*self.outputs, *self.operands] if v not in varying]
+        self.data = [v for v in ancestors(self.fixed) if isinstance(v, SharedVariable)]
+        self._compute_fixed()
+
+    def _compute_fixed(self) -> None:
+        self.data_values = [_stored(variable) for variable in self.data]
+        self.fixed_values = dict(zip(self.fixed, evaluate(self.fixed, {}), strict=True))
 
     def __call__(self, values: Values) -> list[np.ndarray]:
-        for variable, folded in zip(self.data, self.folded_data, strict=True):
-            if variable.container.storage[0] is not folded:
-                self._fold()
-                break
-        known = self.folded.copy()
+        if any(_stored(v) is not old for v, old in zip(self.data, self.data_values, strict=True)):
+            self._compute_fixed()  # pm.set_data has replaced an array
+        known = self.fixed_values.copy()
         for variable in self.inputs:
             known[variable] = np.asarray(values[variable.name], variable.type.dtype, order="C")
-        if self.function is not None:
+        if self.compiled:
             # A read-only array is another numba type, which would compile again.
             arrays = [a if (a := known[v]).flags.writeable else a.copy() for v in self.inputs]
             known.update(zip(self.compiled, self.function(*arrays), strict=True))
-        if self.nodes:
-            _run(self.nodes, known)
-        return [known[v] for v in self.outputs]
+        if self.uncompiled:
+            with np.errstate(all="ignore"):
+                results = self.python_function(*[known[v] for v in self.operands])
+            known.update(zip(self.uncompiled, results, strict=True))
+        return [known[variable] for variable in self.outputs]
 
 
-def _compile(inputs: list[Variable], outputs: list[Variable]) -> Any:
-    function = pm.compile(inputs, outputs, on_unused_input="ignore", trust_input=True)
-    dispatcher = getattr(function.vm, "jit_fn", None)
-    if isinstance(dispatcher, Dispatcher):
-        examples = [np.empty((2,) * v.type.ndim, v.type.dtype) for v in inputs]
-        examples += [cell.storage[0] for cell in function.input_storage[len(inputs) :]]
-        dispatcher.compile((typeof(tuple(examples)),))
-    return function
+def _cut(
+    outputs: Sequence[Variable], is_given: Callable[[Variable], bool]
+) -> tuple[list[Variable], list[Variable]]:
+    """Return new inputs for the given variables that `outputs` need, and `outputs` on those.
+
+    That leaves the priors out of the graphs, and so out of their pickles. A variable that only
+    lends a shape which its type knows is not needed.
+    """
+    inputs, shapes = {}, {}
+    for variable in ancestors_until(outputs, lambda v: is_given(v) or _is_static_shape(v)):
+        if is_given(variable):
+            inputs[variable] = variable.type(name=variable.name)
+        elif _is_static_shape(variable):
+            shapes[variable] = pt.constant(np.array(variable.owner.inputs[0].type.shape, "int64"))
+        elif is_model_variable(variable):
+            raise ValueError(f"No value was given for the random variable '{variable.name}'.")
+        elif variable.owner is None and not isinstance(variable, Constant | SharedVariable):
+            raise ValueError(f"No value was given for '{variable}'.")
+    return list(inputs.values()), substitute(outputs, inputs | shapes)
+
+
+def _is_static_shape(variable: Variable) -> bool:
+    node = variable.owner
+    return node is not None and isinstance(node.op, Shape) and None not in node.inputs[0].type.shape
 
 
 def _is_view(variable: Variable) -> bool:
-    """Whether this is a root behind operations that do no arithmetic."""
+    """Whether this is an input behind operations that do no arithmetic."""
     return copied_from(variable, [Layout.ELEMENTWISE, Layout.SAME, Layout.TRANSPOSE]).owner is None
 
 
-def _has_static_result(node: Apply) -> bool:
-    return isinstance(node.op, Shape) and None not in node.inputs[0].type.shape
+def _value_of(variable: Variable, values: Values) -> np.ndarray:
+    value = np.asarray(values[variable.name], variable.type.dtype)
+    if value.ndim != variable.type.ndim:
+        raise ValueError(
+            f"The value of '{variable.name}' has {value.ndim} axes, but the variable "
+            f"has {variable.type.ndim}. Give the value of a single draw."
+        )
+    return value
 
 
-def _schedule(
-    outputs: Iterable[Variable], names: Container[str], known: Container[Variable]
-) -> Iterator[Apply]:
-    """Yield the nodes to run, parents first, stopping at given variables and static shapes."""
-    done: set[Apply] = set()
-    stack = [(variable, False) for variable in outputs]
-    while stack:
-        variable, ready = stack.pop()
-        node = variable.owner
-        if node is None or node in done or variable.name in names or variable in known:
-            continue
-        if ready or _has_static_result(node):
-            done.add(node)
-            yield node
-        elif is_model_variable(variable):
-            raise ValueError(f"No value was given for the random variable '{variable.name}'.")
-        else:
-            stack.append((variable, True))
-            stack.extend((parent, False) for parent in node.inputs)
+def _stored(variable: Constant | SharedVariable) -> Any:
+    return variable.data if isinstance(variable, Constant) else variable.get_value(borrow=True)
 
 
-class _Known(dict[Variable, Any]):
-    """Computed values, which fetches the leaves of the graph on demand."""
-
-    values_by_name: Values
-
-    def __missing__(self, variable: Variable) -> Any:
-        if variable.name in self.values_by_name:
-            value = np.asarray(self.values_by_name[variable.name], variable.type.dtype)
-            if value.ndim != variable.type.ndim:
-                raise ValueError(
-                    f"The value of '{variable.name}' has {value.ndim} axes, but the variable "
-                    f"has {variable.type.ndim}. Give the value of a single draw."
-                )
-            return value
-        if isinstance(variable, Constant):
-            return variable.data
-        if isinstance(variable, SharedVariable):
-            return variable.get_value(borrow=True)
-        raise ValueError(f"No value was given for '{variable}'.")
+def _python_function(inputs: list[Variable], outputs: list[Variable]) -> Callable[..., list[Any]]:
+    """An uncompiled function from the values of `inputs`, which it does not check, to `outputs`."""
+    stand_ins = {variable: variable.type() for variable in inputs}
+    return pytensor.function(
+        list(stand_ins.values()),
+        _for_numpy(outputs, dict(stand_ins)),
+        mode=Mode(linker="py", optimizer=None),
+        on_unused_input="ignore",
+        trust_input=True,
+    )
 
 
-def _interpret(
-    outputs: Sequence[Variable], values: Values, given: dict[Variable, Any]
-) -> list[Any]:
-    known = _Known(given)
-    known.values_by_name = values
-    _run(_schedule(outputs, values, given), known, values)
-    return [known[variable] for variable in outputs]
+def _for_numpy(outputs: Sequence[Variable], new: dict[Variable, Variable]) -> list[Variable]:
+    """Rebuild `outputs` on the values of `new`, adding to it each variable on the way."""
+    for node in toposort(outputs, blockers=list(new)):
+        results = _node_for_numpy(node, [new.get(variable, variable) for variable in node.inputs])
+        for old, result in zip(node.outputs, results, strict=True):
+            new.setdefault(old, result)
+    return [new.get(variable, variable) for variable in outputs]
 
 
-def _run(nodes: Iterable[Apply], known: dict[Variable, Any], cut: Container[str] = ()) -> None:
-    with np.errstate(all="ignore"):
-        for node in nodes:
-            if _has_static_result(node):
-                results = [np.array(node.inputs[0].type.shape, dtype=np.int64)]
-            else:
-                results = _perform(node, [known[variable] for variable in node.inputs])
-            for variable, result in zip(node.outputs, results, strict=True):
-                if variable.name not in cut:
-                    known[variable] = result
-
-
-def _perform(node: Apply, arrays: list[Any]) -> list[Any]:
-    """Run one node. The special cases would compile, raise, or loop in Python."""
-    op = node.op
-    if isinstance(op, Elemwise):
-        if isinstance(op.scalar_op, ps.Cast | ps.Identity):
-            return [np.asarray(arrays[0], node.outputs[0].type.dtype)]
-        if isinstance(op.scalar_op, ps.Second):
-            return [np.broadcast_arrays(*arrays)[1].copy()]
-        if isinstance(op.scalar_op, ps.Clip):
-            return [np.asarray(np.clip(*arrays), node.outputs[0].type.dtype)]
-        dtype = node.outputs[0].type.dtype
-        if dtype.startswith("float") and not node.inputs[0].type.dtype.startswith("float"):
-            # NumPy would work in the integer's type, where the reciprocal of 2 is 0.
-            arrays = [np.asarray(arrays[0], dtype), *arrays[1:]]
-    elif isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf:
-        return [arrays[0] if all(arrays[1:]) else np.full(np.shape(arrays[0]), -np.inf)]
-    elif isinstance(op, OpFromGraph):
-        return _interpret(op.inner_outputs, {}, dict(zip(op.inner_inputs, arrays, strict=True)))
-    elif isinstance(op, IfElse):
-        return arrays[1 : 1 + op.n_outs] if arrays[0] else arrays[1 + op.n_outs :]
-    elif isinstance(op, Blockwise):
-        if isinstance(op.core_op, OpFromGraph):
-            return _perform_batched_graph(node, arrays)
-        # Prepared on a copy, so that compiled graphs do not inherit the slow Python form.
-        node = op.make_node(*(variable.type() for variable in node.inputs))
-        op.prepare_node(node, None, None, impl="py")
-    storage: list[list[Any]] = [[None] for _ in node.outputs]
-    op.perform(node, arrays, storage)
-    return [cell[0] for cell in storage]
-
-
-def _perform_batched_graph(node: Apply, arrays: list[Any]) -> list[Any]:
-    core = node.op.core_op.make_node(*(v.type() for v in node.op.core_op.inner_inputs))
-    single = len(node.outputs) == 1
-
-    def run_core(*core_arrays: Any) -> Any:
-        results = _perform(core, [np.asarray(array) for array in core_arrays])
-        return results[0] if single else tuple(results)
-
-    dtypes = [output.type.dtype for output in node.outputs]
-    results = np.vectorize(run_core, otypes=dtypes, signature=node.op.signature)(*arrays)
-    return [results] if single else list(results)
+def _node_for_numpy(node: Apply, inputs: list[Variable]) -> list[Variable]:
+    """A node's outputs on new inputs, avoiding Ops that would compile, raise, or loop in Python."""
+    op, elementwise = node.op, scalar_op(node)
+    if isinstance(op, OpFromGraph):
+        return _for_numpy(op.fgraph.bind(inputs), {variable: variable for variable in inputs})
+    if isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf:
+        valid = pt.all([pt.as_tensor(condition) for condition in inputs[1:]])
+        return [pt.switch(valid, inputs[0], -np.inf)]
+    if isinstance(elementwise, ps.Identity):
+        return inputs
+    if isinstance(elementwise, ps.Second):
+        template, value = inputs
+        return [pt.switch(template, value, value)]  # the value, broadcast against the template
+    if isinstance(elementwise, ps.Clip):
+        value, lower, upper = inputs
+        return [pt.minimum(pt.maximum(value, lower), upper).astype(node.outputs[0].dtype)]
+    return node.clone_with_new_inputs(inputs, strict=False).outputs

@@ -1,9 +1,9 @@
 import cloudpickle
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 import pytest
+from pytensor.conditional.op import ifelse
 
 from pymc_nshmm.spec.evaluate import compile_values, evaluate
 
@@ -16,11 +16,6 @@ def model():
         pm.Data("x", np.array([10.0, 20.0]))
         pm.Normal("mu", 0, pm.HalfNormal("sigma"), shape=2)
     return model
-
-
-@pytest.fixture
-def no_compiling(monkeypatch):
-    monkeypatch.delattr(pytensor, "function")
 
 
 def test_named_variables_are_cut(model, no_compiling):
@@ -73,3 +68,34 @@ def test_numba_compiles_once_and_in_advance(model):
 def test_float_functions_of_integers():
     for _ in range(2):
         assert evaluate([pt.reciprocal(pt.constant(2))], {})[0] == 0.5
+
+
+X = np.array([[-1.0, 0.5, np.nan], [2.0, 0.0, 3.0]])
+UNCOMPILED = {
+    "fill": (lambda x: pt.fill(x, np.arange(3)), np.broadcast_to(np.arange(3), (2, 3))),
+    "clip": (lambda x: pt.clip(x, 0, 1), np.clip(X, 0, 1)),
+    "copy": (lambda x: x.copy(), X),
+    "inner graph": (lambda x: pt.einsum("ij,ij->i", x, x), (X * X).sum(1)),
+    "branch": (lambda x: ifelse(x[0, 0] > 0, x, -x), -X),
+    "no warning": (lambda x: pt.log(x[1]).sum(), -np.inf),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("case", UNCOMPILED)
+def test_operations_run_without_compiling(case, no_compiling):
+    x, (build, expected) = pt.matrix("x"), UNCOMPILED[case]
+    function = compile_values([build(x)], [x], jit=False)
+    for (found,) in (evaluate([build(x)], {"x": X}), function({"x": X})):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_results_outlive_the_next_call(model):
+    function = compile_values([model["mu"] * model["x"].cumsum()], model.free_RVs, jit=False)
+    (first,) = function(VALUES)
+    pm.set_data({"x": np.ones(2)}, model=model)
+    assert (function(VALUES)[0].tolist(), first.tolist()) == ([1, 4], [10, 60])
+
+
+def test_a_known_shape_needs_no_value(model):
+    assert evaluate([model["mu"].shape[0]], {}) == [2]

@@ -1,7 +1,6 @@
 import cloudpickle
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 import pytest
 from scipy import stats
@@ -34,8 +33,7 @@ def model():
     return model
 
 
-def test_variables_are_sorted_by_what_they_involve(model, monkeypatch):
-    monkeypatch.delattr(pytensor, "function")
+def test_variables_are_sorted_by_what_they_involve(model, no_compiling):
     spec = read_model(model)
     assert (spec.path, spec.n_states) == (model["z"], 2)
     assert {v.name for v in spec.dependents} == {"y_observed", "latent", "bonus"}
