@@ -43,6 +43,7 @@ def log_density(variable: Variable, model: pm.Model, dropped: Collection[Variabl
     if variable not in model.rvs_to_values:
         return pt.as_tensor(with_data([variable], model)[0], allow_xtensor_conversion=True)
 
+    # Imputation makes the observed and the missing readings two outputs of one node.
     node = variable.owner
     siblings = [output for output in node.outputs if output in model.rvs_to_values]
     dummies = {v: v.type() for v in [*parents(variable, model), *siblings]}
@@ -63,6 +64,7 @@ def log_density(variable: Variable, model: pm.Model, dropped: Collection[Variabl
 
 
 def _has_marginal(unobserved: Variable) -> bool:
+    """Whether missing readings can be integrated out: whole ones, or channels of an MvNormal."""
     op = unobserved.owner.op
     if not isinstance(op, PartialObservedRV) or op.ndim_supp == 0:
         return True
@@ -74,7 +76,11 @@ def _has_marginal(unobserved: Variable) -> bool:
 
 
 def _observed_part(whole: Variable, mask: Variable, readings: Variable) -> Variable:
-    """The marginal log density of the readings that are there."""
+    """The marginal log density of the readings that are there.
+
+    `whole` is the variable before imputation split it, `mask` is true where an entry of it is
+    missing, and `readings` is the flat vector of the others.
+    """
     absent, present = evaluate([mask, readings], {})
     filled = np.zeros(absent.shape, whole.type.dtype)
     filled[~absent] = present

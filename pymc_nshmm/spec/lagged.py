@@ -37,7 +37,10 @@ def reads_own_past(variable: Variable, model: pm.Model) -> bool:
 
 
 def _is_shifted(column: np.ndarray, changes: np.ndarray) -> bool:
-    """Whether the readings' `changes` recur in a column of changes from one of its first rows."""
+    """Whether the readings' `changes` recur in a column of changes from one of its first rows.
+
+    Both are vectors of first differences. Up to scale is enough, so the test is a correlation of 1.
+    """
     shared = len(changes) - LONGEST_LAG
     windows = [column[lag : lag + shared] for lag in range(1, LONGEST_LAG + 1)]
     with np.errstate(invalid="ignore", divide="ignore"):

@@ -150,15 +150,15 @@ def _absorb_dependents(spec: ModelSpec) -> dict[Variable, Variable]:
                 inner = unnamed_copy(copy)
                 kind = AbsorbedRV if old in model.free_RVs else AbsorbedObservedRV
                 dummy = inner.type()
-                copy = kind(inputs=[dummy], outputs=[dummy.copy()], ndim_supp=node.op.ndim_supp)(
-                    inner
-                )
+                absorb = kind(inputs=[dummy], outputs=[dummy.copy()], ndim_supp=node.op.ndim_supp)
+                copy = absorb(inner)
                 copy.name = old.name
             new[old] = copy
     return new
 
 
 def _absorbed_transform(variable: Variable, spec: ModelSpec) -> Transform:
+    """The transform for the `AbsorbedRV` that replaces a variable. It must not need the path."""
     transform = AbsorbedTransform(spec.model.rvs_to_transforms[variable])
     untransformed = transform.backward(spec.model.rvs_to_values[variable], variable)
     if spec.path in direct_ancestors([untransformed]):

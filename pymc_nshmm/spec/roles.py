@@ -83,8 +83,12 @@ def data_summaries(spec: ModelSpec) -> str:
 
 
 def _places(spec: ModelSpec) -> Iterator[tuple[str, Variable]]:
+    """Each input of the chain and argument of the readings' distribution, with its description."""
     structure, inputs = spec.structure, chain_inputs(spec.path)
-    families = (DURATION_FAMILIES[family] + f" + {k}" * bool(k) for family, k in structure.families)
+    families = (
+        f"{DURATION_FAMILIES[family]} + {shift}" if shift else DURATION_FAMILIES[family]
+        for family, shift in structure.families
+    )
     yield "the first state's probabilities", inputs.initial
     yield "the transitions" if structure.markov else "the weights", inputs.weights
     yield f"{' and '.join(dict.fromkeys(families))} durations", inputs.durations

@@ -182,7 +182,7 @@ class Pool:
         """The (size,) vector of every source's entries. It may share memory with `values`."""
         if self._only:
             return np.asarray(values[self._only], float).ravel()
-        # Formulas are interpreted, and mostly of variables that stand still for many sweeps.
+        # Formulas run in Python, and are mostly of variables that stand still for many sweeps.
         roots, parents, function = self._formulas
         key = [values[name].tobytes() for name in parents]
         if key != self._computed_at:

@@ -17,7 +17,11 @@ def _same(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 class Symmetry:
-    """Tests a renumbering on the chain, the likelihood and the priors, at a random point."""
+    """Tests a renumbering on the chain, the likelihood and the priors, at a random point.
+
+    A renumbering is an `order`, a permutation of the N states in which new state k is old state
+    ``order[k]``. The symmetries are what lets labels switch between chains.
+    """
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, self.axes = spec, state_axes(spec)
@@ -26,16 +30,19 @@ class Symmetry:
         self._tested: dict[tuple[int, ...], bool] = {}
 
     def permute(self, values: Values, order: Sequence[int]) -> Values:
+        """One draw with its states renumbered."""
         return permute_states(values, self.axes, self.spec.path.name, order)
 
     @cached_property
-    def _pieces(self) -> Callable[[Values], list[np.ndarray]]:
+    def _chain_and_prior(self) -> Callable[[Values], list[np.ndarray]]:
+        """Computes the chain's inputs, then the log density of all that is free of the path."""
         spec = self.spec
         outputs = [*spec.chain_inputs, spec.log_density(spec.independent)]
         return compile_values(outputs, spec.model.free_RVs, jit=False)
 
     @cached_property
     def _point(self) -> tuple[Values, list[np.ndarray], np.ndarray]:
+        """Values at which no two states agree by chance; `_chain_and_prior` and the table there."""
         spec, rng = self.spec, np.random.default_rng(0)
         values = spec.example_values()
         for variable in spec.model.free_RVs:
@@ -46,14 +53,15 @@ class Symmetry:
                     size = 0.1 + 1e-6 * np.abs(value)
                     point[name] = value + size * rng.uniform(-1, 1, value.shape)
                 values = self.transformed.from_point([variable], point, values)
-        return values, self._pieces(values), spec.log_emissions(values)
+        return values, self._chain_and_prior(values), spec.log_emissions(values)
 
     def _test(self, order: list[int]) -> bool:
+        """Whether renumbering the values only renumbers the chain and the (T, N) log emissions."""
         values, (initial, weights, durations, _, _, known, prior), table = self._point
         moved, families = self.permute(values, order), self.spec.structure.families
         if not np.isfinite(prior) or not self.transformed.can_hold(self.variables, moved):
             return False
-        new_initial, new_weights, new_durations, *_, new_prior = self._pieces(moved)
+        new_initial, new_weights, new_durations, *_, new_prior = self._chain_and_prior(moved)
         return (
             all(order[state] == state for state in np.unique(known[known >= 0]))
             and tuple(families[state] for state in order) == families
@@ -78,7 +86,10 @@ class Symmetry:
         return self._tested[key]
 
     def best_order(self, agreement: np.ndarray) -> list[int]:
-        """The symmetry that best matches wanted labels (rows) with present ones (columns)."""
+        """The symmetry that best matches wanted labels with present ones.
+
+        `agreement` is (N, N): how well each wanted label (row) fits each present one (column).
+        """
         order = best_match(agreement)
         if self.holds(order):
             return order
@@ -92,6 +103,7 @@ class Symmetry:
 
     @cached_property
     def _interchangeable(self) -> list[list[int]]:
+        """The states in sets, within which any two can be swapped."""
         sets: list[list[int]] = []
         for state in range(self.spec.n_states):
             for members in sets:
@@ -109,6 +121,7 @@ def best_match(agreement: np.ndarray) -> list[int]:
 
 
 def swap_order(n_states: int, first: int, second: int) -> list[int]:
+    """The order that swaps two states and leaves the rest."""
     order = list(range(n_states))
     order[first], order[second] = second, first
     return order

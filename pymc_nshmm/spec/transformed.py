@@ -11,13 +11,18 @@ from pymc_nshmm.spec.evaluate import Values, compile_values
 
 
 class Transformed:
-    """Each variable's transform in both directions, interpreted rather than compiled."""
+    """Each variable's transform in both directions, with nothing compiled.
+
+    *Values* are untransformed and keyed by the variable's name, such as ``sigma``. A *point* is
+    transformed and keyed as in PyMC's samplers, such as ``sigma_log__``.
+    """
 
     def __init__(self, model: pm.Model) -> None:
         self.model = model
         self._functions: dict[tuple[Variable, bool], Callable[[Values], list[np.ndarray]]] = {}
 
     def _apply(self, variable: Variable, forward: bool, known: Values) -> np.ndarray:
+        """Transform a variable, or back. `known` holds it, and whatever its bounds depend on."""
         if (variable, forward) not in self._functions:
             transform = self.model.rvs_to_transforms[variable]
             value = self.model.rvs_to_values[variable]
@@ -33,6 +38,7 @@ class Transformed:
         return np.array(self._functions[variable, forward](known)[0], order="C")
 
     def to_point(self, variables: Sequence[Variable], values: Values) -> Values:
+        """The point that holds these variables at `values`."""
         return {self.model.rvs_to_values[v].name: self._apply(v, True, values) for v in variables}
 
     def from_point(self, variables: Sequence[Variable], point: Values, values: Values) -> Values:
