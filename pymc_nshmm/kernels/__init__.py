@@ -3,18 +3,25 @@
 Start with `reference.py`, which holds every pass in plain numpy as docs/formulas.md writes it.
 That page also states what the tuned passes guarantee, and lists the papers cited here.
 
+`fast/` holds the tuned passes, which only `inference/` calls from above:
+
 =================  ==========================================================================
 Inputs             `parameters`; `tables`, built from `durations`, `tails` and `tail_sums`
 Forward pass       `forward` runs `forward_markov` or `forward_semi_markov` to fill `messages`;
                    they use `entries`, `window`, `pruning`, `first_stay` and `log_sums`
 Backward pass      `smoother` runs `backward_scaled` or `backward_extended`; `gradient`
 Paths              `sample_path`, `viterbi`, `simulate`, `local_moves`; `counts` of a path
-After the data     `present`, `onward`, `scores`
-Parameter updates  `variates`, `duration_moves`, `emissions`, `gaussian`
+After the data     `filter_state` resumes the forward pass; `simulate_forward`, `scores`
 PyTensor's Ops     `densities`
-Arithmetic         `wide`, `simd`, `matvec`, `convolution`, `polynomials`, `draws`
-Compiling          `jit`, `linkage`; `memory` refuses what would not fit
+Arithmetic         `wide`, `matvec`, `convolution`, `polynomials`, `padding`, `draws`
+Sizes              `memory` refuses what would not fit
 =================  ==========================================================================
+
+`conjugate/` holds what the parameter updates need, in plain floats: `emissions` and `gaussian` for
+tables and sufficient statistics, `variates` for draws, and `duration_moves`.
+
+`jit.py` says how all of them compile. What leans on numba's internals is in `upstream/`: `simd` for
+vectors of eight floats, and `linkage` for calls between kernels.
 
 Shapes use T steps in S sequences, N states, G groups, A ages that `weights` tells apart, and D
 columns of a duration table. These arguments mean the same everywhere:

@@ -1,1 +1,1 @@
-"""The tuned passes. Above the kernels, only `inference.py` imports them."""
+"""The tuned passes. Above the kernels, only `inference/` imports them."""

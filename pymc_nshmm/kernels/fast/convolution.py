@@ -1,4 +1,9 @@
-"""Sums of masses times a duration table, for many steps ahead at once."""
+"""Sums of masses times a duration table, for many steps ahead at once.
+
+`correlate` takes the sums of one time block term by term. Where thousands of stays are live,
+`sum_epoch` takes those of a longer epoch from `polynomials` through the table, at a cost for each
+stay that does not grow with the epoch's length.
+"""
 
 import math
 from typing import NamedTuple
@@ -113,7 +118,7 @@ def _fit(stretch: np.ndarray, derivatives: np.ndarray) -> int:
 
 @inlined
 def _moments(rows: np.ndarray, first: int, count: int, fits: PolynomialFits) -> None:
-    """Leave in `fits.room` the rows' sum under each power of their place, over its factorial."""
+    """Set `fits.scratch` to the rows' sum under each power of their place, over its factorial."""
     low = high = next_low = next_high = splat(0.0)
     for r in range(0, count, 2):
         row, next_row = load_splat(rows, first + r), load_splat(rows, first + r + 1)

@@ -40,8 +40,9 @@ class LogWorkspace(NamedTuple):
 def new_log_workspace(tables: Tables) -> LogWorkspace:
     """A workspace that holds no step and no group yet."""
     states, unset = tables.stays.shape[1], np.full(2 * tables.stays.shape[1], -1)
+    starts = 0 if tables.markov else longest_sequence(tables.bounds)  # a plain HMM sums no stays
     return LogWorkspace(
-        np.empty((states, longest_sequence(tables.bounds) + SIMD_WIDTH)),
+        np.empty((states, starts + SIMD_WIDTH)),
         unset[:states],
         np.empty((states, 2, tables.stays.shape[3] + SIMD_WIDTH)),
         unset[states:],

@@ -45,8 +45,10 @@ def new_messages(p: Parameters | Tables, predict: bool, horizon: int = 0) -> Mes
         wide = np.empty((2, steps, states))
         end, oldest = wide[1][:0], np.empty((0, states), np.int32)
     else:
-        wide = np.empty((3, steps, states))
-        end, oldest = wide[2], np.empty((steps, states), np.int32)
+        size = steps * states
+        block = np.empty(3 * size + (size + 1) // 2)  # a float has room for two of `oldest`
+        wide = block[: 3 * size].reshape(3, steps, states)
+        end, oldest = wide[2], block[3 * size :].view(np.int32)[:size].reshape(steps, states)
     first = np.empty((steps if p.ongoing else 0, states))
     if not predict:
         predicted = np.empty((0, states))
