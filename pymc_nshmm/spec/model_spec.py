@@ -39,13 +39,13 @@ def joint_model(model: pm.Model | None) -> pm.Model:
     return getattr(model, "joint_model", model)
 
 
-def _free_paths(model: pm.Model) -> list[Variable]:
+def free_paths(model: pm.Model) -> list[Variable]:
     return [variable for variable in model.free_RVs if isinstance(variable.owner.op, ChainRV)]
 
 
 def hidden_path(model: pm.Model) -> Variable | None:
     """The model's one free path or, of several, the one that the data depend on; else None."""
-    paths = _free_paths(model)
+    paths = free_paths(model)
     if len(paths) > 1:
         paths = [path for path in paths if is_informed(path, model)]
     return paths[0] if len(paths) == 1 else None
@@ -80,7 +80,7 @@ def read_model(model: pm.Model | None = None) -> "ModelSpec":
     >>> spec.chain(values).smooth(spec.log_emissions(values))
     """
     model = joint_model(model)
-    paths = _free_paths(model)
+    paths = free_paths(model)
     if not paths:
         raise ValueError(
             "The model has no hidden path. Declare one with SemiMarkovChain or MarkovChain, "

@@ -6,7 +6,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.distributions.chain_rv import ChainRV
-from pymc_nshmm.spec.model_spec import read_model
+from pymc_nshmm.spec.model_spec import free_paths, read_model
 from pymc_nshmm.step.starts.validity import (
     check_chain,
     check_priors,
@@ -50,17 +50,12 @@ def take_conjugacy(model: pm.Model) -> Conjugacy:
     return conjugacy
 
 
-def free_paths(model: pm.Model | None) -> list[Variable]:
-    return [v for v in model.free_RVs if isinstance(v.owner.op, ChainRV)] if model else []
-
-
 def claims(variable: Variable) -> bool:
     """Whether it is a path, or has an exact update in a model whose path has no step yet."""
     if isinstance(variable.owner.op, ChainRV):
         return True
     model = model_being_assigned()
-    paths = free_paths(model)
-    if model is None or len(paths) != 1:
+    if model is None or len(paths := free_paths(model)) != 1:
         return False
     if model.rvs_to_values[paths[0]] in variables_with_a_step():
         return False

@@ -1,5 +1,7 @@
 """The path's own term in the joint density, p(path | initial, weights, durations)."""
 
+from typing import Any
+
 import numpy as np
 
 from pymc_nshmm.inference import LOG_TABLE, TABLE, Parameters, new_counts, recount
@@ -44,11 +46,13 @@ class ChainTerm:
             # A family's parameter may be a power of a variable, as a scale is of a rate.
             power = 1 if role == "duration" and (families > LOG_TABLE).all() else None
             self.index[role] = pool.positions(tensor, spec.path, example, power).copy()
+        self._flat_index = {role: index.ravel() for role, index in self.index.items()}
         self.learnt = {
             role
             for role, pool in self.pools.items()
             if value_parents([source.root for source in pool.sources])
         }
+        self._learnt_fields = [(k, role) for k, role in enumerate(roles) if role in self.learnt]
         initial, weights, durations = (self.pick(role, example) for role in roles)
         self.example = chain.parameters._replace(
             initial=initial, weights=weights, durations=durations
@@ -57,15 +61,14 @@ class ChainTerm:
 
     def pick(self, role: str, values: Values) -> np.ndarray:
         """A new array of the chain's parameters in one role."""
-        return np.asarray(self.pools[role](values), float).take(self.index[role])
+        return self.pools[role](values).take(self.index[role]).astype(float, copy=False)
 
     def parameters(self, values: Values) -> Parameters:
         """The chain at these values of the free variables. It is not checked."""
-        fields = list(self.example)
-        for position, role in enumerate(self.pools):
-            if role in self.learnt:
-                fields[position] = self.pick(role, values)
-        return Parameters._make(fields)
+        fields: list[Any] = list(self.example)
+        for position, role in self._learnt_fields:
+            fields[position] = self.pick(role, values)
+        return Parameters(*fields)
 
     def row_sums(self, role: str, pool: np.ndarray) -> np.ndarray:
         """The sum of each vector of probabilities in this role, if its pool held these values."""
@@ -82,7 +85,7 @@ class ChainTerm:
             counts = tables.weights
         else:
             counts = completed_stays(state.chain, tables.stays, random.stream)
-        add_at(totals, 0, start, self.index[role].ravel(), counts.ravel())
+        add_at(totals, 0, start, self._flat_index[role], counts.ravel())
 
 
 def sums_over_unseen_ages(chain: Parameters) -> bool:

@@ -17,7 +17,8 @@ from pymc_nshmm.checks import require_count
 from pymc_nshmm.inference import longest_sequence
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.evaluate import Values
-from pymc_nshmm.step.assignment import claims, free_paths, take_conjugacy
+from pymc_nshmm.spec.model_spec import free_paths
+from pymc_nshmm.step.assignment import claims, take_conjugacy
 from pymc_nshmm.step.jacobian import Jacobian
 from pymc_nshmm.step.moves import MOVES
 from pymc_nshmm.step.moves.collapsed_metropolis import CollapsedMetropolis, TuningState
@@ -27,6 +28,7 @@ from pymc_nshmm.step.moves.sweeps import (
     default_sweeps,
     schedule,
 )
+from pymc_nshmm.step.moves.whole_path import WholePath, with_log_likelihood
 from pymc_nshmm.step.starts.alignment import Alignment, AlignmentState
 from pymc_nshmm.step.starts.starts import Starts
 from pymc_nshmm.step.starts.validity import check_path
@@ -42,6 +44,7 @@ from pymc_nshmm.upstream.sample_call import SampleCall, model_being_assigned, ru
 
 # Comparing a path with the pivot costs a pass over it, so only some draws are compared.
 DRIFT_INTERVAL = 20
+NOTHING_PROPOSED = dict.fromkeys(acceptance_stats(), np.nan)
 
 type Snapshot = tuple[np.ndarray, np.ndarray, int]
 
@@ -101,7 +104,7 @@ class SemiMarkovGibbs(BlockedStep):
         "n_stays": (int, []),
         "near_cap": (bool, []),
         "labels_drifted": (float, []),
-    } | {name: (float, []) for name in acceptance_stats()}
+    } | {name: (float, []) for name in NOTHING_PROPOSED}
     _state_class = SemiMarkovGibbsState
 
     def __init__(
@@ -162,6 +165,8 @@ class SemiMarkovGibbs(BlockedStep):
 
         self.target = target = Target(conjugacy)
         self.updates = conjugacy.updates(self.owned)
+        self._selected = [MOVES[name](target) for name in self.moves] if self.moves_path else []
+        self._draws_whole_path = any(isinstance(move, WholePath) for move in self._selected)
         self.imputers = [imputer(variable, spec) for variable in spec.missing]
         self.sweeps = self._sweeps or default_sweeps(target)
         self._starts = Starts(target, self._searches and self.moves_path, call=None)
@@ -203,10 +208,12 @@ class SemiMarkovGibbs(BlockedStep):
         self._chain, self._draw = chain, 0
         self._written: list[bytes] = []  # the step's own variables, as it last wrote them
         self.alignment = Alignment(self.target, pivot=None)
-        conjugate = [variable for update in self.updates for variable in update.variables]
-        names = self.moves if self.moves_path else []
-        self.collapsed = CollapsedMetropolis(self.target, conjugate if "path" in names else [])
-        self.schedule = schedule(self.target, self.updates, names, self.collapsed, self.sweeps)
+        updates = self.updates if self._draws_whole_path else []
+        conjugate = [variable for update in updates for variable in update.variables]
+        self.collapsed = CollapsedMetropolis(self.target, conjugate)
+        self.schedule = schedule(
+            self.target, self.updates, self._selected, self.collapsed, self.sweeps
+        )
 
     def _end_each_draw(self) -> None:
         """Among other samplers, open the chain and come last in each draw.
@@ -234,11 +241,11 @@ class SemiMarkovGibbs(BlockedStep):
         point = self.start(point)
         assert self.state is not None
         self.state = self._read(self.state, point)
-        others_before = self.state.parameters[self._others_entries]
+        others_before = self._others_values(self.state)
         acceptance = self._run_moves()
         state = self.state
         # A swap of states, say, also moves the variables of other samplers.
-        moved_others = state.parameters[self._others_entries].tobytes() != others_before.tobytes()
+        moved_others = self._others_values(state) != others_before
         self._draw += 1
         if self._draw <= self._tuning_draws:
             state, renumbered = self._tune(state)
@@ -251,6 +258,10 @@ class SemiMarkovGibbs(BlockedStep):
     @property
     def _random(self) -> Randomness:
         return Randomness(self.rng, self._stream)
+
+    def _others_values(self, state: GibbsState) -> bytes:
+        """The parameters that belong to other samplers, in a form that is quick to compare."""
+        return state.parameters[self._others_entries].tobytes() if self.others else b""
 
     def _values_at(self, point: Values) -> Values:
         values = self.target.transformed.from_point(self.model.free_RVs, point, {})
@@ -273,21 +284,23 @@ class SemiMarkovGibbs(BlockedStep):
     def _run_moves(self) -> dict[str, float]:
         """Make one draw's moves. Return each acceptance stat, or NaN if nothing was proposed."""
         assert self.state is not None
-        random, stats = self._random, acceptance_stats()
-        accepted, proposed = dict.fromkeys(stats, 0.0), dict.fromkeys(stats, 0.0)
+        random, shares = self._random, NOTHING_PROPOSED.copy()
+        totals: dict[str, tuple[float, float]] = {}
         for move in self.schedule:
-            outcome = move(self.state, random)
-            self.state = outcome.state
-            if move.stat is not None:
-                accepted[move.stat] += outcome.accepted
-                proposed[move.stat] += outcome.proposed
-        return {stat: accepted[stat] / n if n else np.nan for stat, n in proposed.items()}
+            self.state, accepted, proposed = move(self.state, random)
+            if proposed and move.stat is not None:
+                accepted_before, proposed_before = totals.get(move.stat, (0, 0))
+                totals[move.stat] = accepted_before + accepted, proposed_before + proposed
+        for stat, (accepted, proposed) in totals.items():
+            shares[stat] = accepted / proposed
+        return shares
 
     def _tune(self, state: GibbsState) -> tuple[GibbsState, bool]:
         """Learn from a tuning draw. Return the state, and whether it was renumbered."""
         order = self.alignment.record(state.path, self._draw, self._tuning_draws)
         if order is not None:
-            state = self.target.renumbered(state, order)
+            values = self.target.symmetry.permute(self.target.values(state), order)
+            state = self.target.with_values(state, values)
             self.collapsed.tuning_draws.clear()
         if self._draw > self._tuning_draws // 3:
             self.collapsed.record(state)
@@ -317,12 +330,15 @@ class SemiMarkovGibbs(BlockedStep):
         """All but the acceptances. docs/sampling.md defines them."""
         prior, jacobian = self.target.log_prior(state)
         joint = self.target.log_path_and_readings(state) + prior
+        log_likelihood = np.nan
+        if self._draws_whole_path:
+            log_likelihood = with_log_likelihood(self.target, state).log_likelihood
         kept = self._draw - self._tuning_draws
         compared = kept > 0 and kept % DRIFT_INTERVAL == 0
         return {
             "lp": joint + imputed_density + jacobian + self._jacobian(point, values),
             "log_joint": joint,
-            "log_marginal": state.log_likelihood + prior + jacobian,
+            "log_marginal": log_likelihood + prior + jacobian,
             "n_stays": state.counts.n_stays,
             "near_cap": bool(state.counts.longest_stay >= self._near_cap),
             "labels_drifted": float(self.alignment.has_drifted(state.path)) if compared else np.nan,
@@ -366,7 +382,8 @@ def _prepare_steps(steps: Any) -> None:
 
 
 def _before_assignment(arguments: Arguments) -> None:
-    if free_paths(model_being_assigned()):
+    model = model_being_assigned()
+    if model is not None and free_paths(model):
         _prepare_steps(arguments["step"])
 
 

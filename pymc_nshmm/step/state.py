@@ -52,6 +52,8 @@ class Layout:
             value = example[variable.name]
             self._places[variable.name] = slice(self.size, self.size + value.size), value.shape
             self.size += value.size
+        # On a short series, making views is a noticeable share of a sweep.
+        self._latest: tuple[np.ndarray | None, Values] = None, {}
         self._other_dtypes = {v.name: v.dtype for v in variables if v.dtype != "float64"}
 
     def flatten(self, values: Values) -> np.ndarray:
@@ -62,7 +64,10 @@ class Layout:
 
     def unflatten(self, vector: np.ndarray) -> Values:
         """Each variable by name, in its own shape and dtype. Those of float64 are views."""
-        values = {name: vector[span].reshape(shape) for name, (span, shape) in self._places.items()}
+        if vector is not self._latest[0]:
+            views = {name: vector[at].reshape(shape) for name, (at, shape) in self._places.items()}
+            self._latest = vector, views
+        values = self._latest[1].copy()
         for name, dtype in self._other_dtypes.items():
             values[name] = values[name].astype(dtype)
         return values

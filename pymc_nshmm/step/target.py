@@ -1,6 +1,6 @@
 """The posterior that every move leaves invariant: its states, and their densities."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -88,10 +88,18 @@ class Target:
         parameters = self.layout.flatten(values)
         return GibbsState(parameters, path, table, chain, counts, np.nan, state.scratch)
 
-    def with_path(self, state: GibbsState, path: np.ndarray) -> GibbsState:
-        """The state with the same parameters and this (T,) path, of the old one's dtype."""
-        counts = count_path(state.chain, path, state.counts.tables.stays.shape[3])
-        return state._replace(path=path, counts=counts)
+    def with_path(
+        self, state: GibbsState, path: np.ndarray, log_likelihood: float | None = None
+    ) -> GibbsState:
+        """The state with the same parameters and this (T,) path, of the old one's dtype.
+
+        It keeps its `log_likelihood`, unless the pass that drew the path has just found it.
+        """
+        parameters, _, table, chain, old_counts, known, scratch = state
+        counts = count_path(chain, path, old_counts.tables.stays.shape[3])
+        if log_likelihood is None:
+            log_likelihood = known
+        return GibbsState(parameters, path, table, chain, counts, log_likelihood, scratch)
 
     def with_values(
         self, state: GibbsState, values: Values, *, emissions: bool = True
@@ -99,11 +107,6 @@ class Target:
         """Both `with_parameters` and `with_path`."""
         state = self.with_parameters(state, values, emissions=emissions)
         return self.with_path(state, values[self.spec.path.name])
-
-    def renumbered(self, state: GibbsState, order: Sequence[int]) -> GibbsState:
-        """The state in which hidden state k is the old ``order[k]``. `order` must be a symmetry."""
-        moved = self.with_values(state, self.symmetry.permute(self.values(state), order))
-        return moved._replace(log_likelihood=state.log_likelihood)
 
     def log_prior(self, state: GibbsState) -> LogPrior:
         """The log density of all but the path and the variables that depend on it."""

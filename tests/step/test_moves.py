@@ -116,7 +116,8 @@ def test_a_move_keeps_parameters_and_path_jointly(move, observed):
     for values in draws:
         state = target.new_state(values)
         changes.append(features(kernel(state, random).state) - features(state))
-    assert np.any(changes, axis=1).mean() > 0.03
+    if observed:  # without readings, a move of their parameters has nothing to do
+        assert np.any(changes, axis=1).mean() > 0.03
     assert_averages(changes * (likelihoods / likelihoods.mean())[:, None], 0)
 
 

@@ -239,7 +239,7 @@ def test_the_pivot_is_found_once_before_the_chains_part(by_hand, searches):
         for cores, in_this_process in [(1, 1 + 2), (2, 1)]:
             searches.clear()
             step = ns.SemiMarkovGibbs() if by_hand else None
-            pm.sample(step=step, **UNCHECKED | {"draws": 1, "tune": 0, "cores": cores})
+            pm.sample(step=step, **UNCHECKED | {"draws": 2, "tune": 0, "cores": cores})
             assert len(searches) == in_this_process
 
 

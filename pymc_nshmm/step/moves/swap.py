@@ -8,7 +8,6 @@ from pymc_nshmm.inference import is_valid
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.symmetry import swap_order
 from pymc_nshmm.step.moves.move import Move, Outcome, register
-from pymc_nshmm.step.moves.whole_path import with_log_likelihood
 from pymc_nshmm.step.state import GibbsState
 from pymc_nshmm.step.target import Target
 
@@ -23,11 +22,7 @@ class Swap(Move):
     def __call__(self, state: GibbsState, random: Randomness) -> Outcome:
         n_states = self.target.n_states
         order = swap_order(n_states, *random.rng.integers(n_states, size=2))
-        outcome = propose_order(self.target, state, order, np.log(random.rng.random()))
-        # If `log_marginal` was known for the old numbering, it is wanted for the new.
-        if outcome.accepted and not np.isnan(state.log_likelihood):
-            return outcome._replace(state=with_log_likelihood(self.target, outcome.state))
-        return outcome
+        return propose_order(self.target, state, order, np.log(random.rng.random()))
 
 
 def propose_order(

@@ -12,10 +12,10 @@ from pymc_nshmm.step.updates.update import Update
 
 def check_names(names: Sequence[str]) -> None:
     """Raise ValueError unless all are registered moves, and one of them samples the path."""
-    samplers = [name for name, move in MOVES.items() if move.redraws_path]
+    samplers = sorted(name for name, move in MOVES.items() if move.redraws_path)
     if not set(names) <= set(MOVES) or set(names).isdisjoint(samplers):
         raise ValueError(
-            f"`moves` must be some of {list(MOVES)}, with at least one of {samplers}, "
+            f"`moves` must be some of {sorted(MOVES)}, with at least one of {samplers}, "
             f"but is {names!r}."
         )
 
@@ -37,20 +37,18 @@ def acceptance_stats() -> list[str]:
 def schedule(
     target: Target,
     updates: Sequence[Update],
-    names: Sequence[str],
+    selected: Sequence[Move],
     collapsed: CollapsedMetropolis,
     sweeps: int,
 ) -> list[Move]:
-    """The moves of one draw. Each sweep makes the exact `updates`, and then the named moves."""
-    selected: list[Move] = []
-    for name in names:
-        selected.append(MOVES[name](target))
-        if name == WholePath.name:
-            selected.append(collapsed)
+    """The moves of one draw. Each sweep makes the exact `updates`, then the `selected` moves."""
     moves: list[Move] = []
     for sweep in range(sweeps):
         if updates:
             # One fresh sweep a draw keeps the tails mixing, which reflections alone would not.
             moves.append(ExactUpdates(target, updates, overrelax=sweep > 0))
-        moves += selected
+        for move in selected:
+            moves.append(move)
+            if isinstance(move, WholePath):
+                moves.append(collapsed)
     return moves

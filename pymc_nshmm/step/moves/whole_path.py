@@ -6,6 +6,8 @@ Chib (1996). Calculating posterior distributions and modal estimates in Markov m
 Journal of Econometrics 75, 79-97.
 """
 
+import math
+
 import numpy as np
 
 from pymc_nshmm.inference import FIRST_WIDTH, draw_path
@@ -36,11 +38,13 @@ def redraw_path(target: Target, state: GibbsState, random: Randomness) -> GibbsS
     if seed % NARROWING_INTERVAL == 0:
         width = max(FIRST_WIDTH, width // 2)
     path, log_likelihood, state.scratch.width[0] = _filter_and_sample(target, state, seed, width)
-    return target.with_path(state._replace(log_likelihood=log_likelihood), path)
+    return target.with_path(state, path, log_likelihood)
 
 
 def with_log_likelihood(target: Target, state: GibbsState) -> GibbsState:
     """The state with its `log_likelihood` filled in. No random number is used."""
+    if not math.isnan(state.log_likelihood):
+        return state
     _, log_likelihood, _ = _filter_and_sample(target, state, 0, state.scratch.width.item())
     return state._replace(log_likelihood=log_likelihood)
 

@@ -73,8 +73,7 @@ class Starts:
             if pivot is None:
                 pivot = self._sorted(state.path)  # a lone chain is its own
             state = target.with_values(state, search.renumber(state, pivot))
-        # Only the moves that the user chose decide whether `log_marginal` is reported.
-        return state._replace(log_likelihood=np.nan), pivot
+        return state, pivot
 
     def _first_state(
         self, values: Values, given: Collection[Variable], random: Randomness

@@ -86,10 +86,11 @@ class DurationUpdate(_OneVariable):
 
     def redraw(self, values: Values, state: GibbsState, random: Randomness, overrelax: bool) -> int:
         # The kernel writes to both of these, so they are copies.
-        chain = state.chain._replace(durations=self.term.pick("duration", values))
+        durations = self.term.pick("duration", values)
         values[self.name] = value = values[self.name].copy()
+        initial, weights, _, *structure = state.chain
         share_moved = update_durations(
-            tuple(chain),
+            (initial, weights, durations, *structure),
             state.counts.tables.stays,
             value.ravel(),
             *self.hyperparameters(values),
