@@ -84,7 +84,7 @@ class Observed:
         """
         repeat = pd.Series(self.steps).groupby(self.steps).cumcount().to_numpy()
         repeats = repeat.max(initial=-1) + 1
-        for name, column in zip(channels, array.reshape(-1, len(channels)).T, strict=True):
+        for name, column in zip(channels, array.reshape(len(array), len(channels)).T, strict=True):
             for k in range(repeats):
                 series = np.full(self._n_steps, np.nan)
                 series[self.steps[repeat == k]] = column[repeat == k]
