@@ -34,7 +34,7 @@ class Symmetry:
         return permute_states(values, self.axes, self.spec.path.name, order)
 
     @cached_property
-    def _chain_and_prior(self) -> Callable[[Values], list[np.ndarray]]:
+    def _pieces(self) -> Callable[[Values], list[np.ndarray]]:
         """Computes the chain's inputs, then the log density of all that is free of the path."""
         spec = self.spec
         outputs = [*spec.chain_inputs, spec.log_density(spec.independent)]
@@ -42,7 +42,7 @@ class Symmetry:
 
     @cached_property
     def _point(self) -> tuple[Values, list[np.ndarray], np.ndarray]:
-        """Values at which no two states agree by chance; `_chain_and_prior` and the table there."""
+        """Values at which no two states agree by chance; `_pieces` and the table there."""
         spec, rng = self.spec, np.random.default_rng(0)
         values = spec.example_values()
         for variable in spec.model.free_RVs:
@@ -53,7 +53,7 @@ class Symmetry:
                     size = 0.1 + 1e-6 * np.abs(value)
                     point[name] = value + size * rng.uniform(-1, 1, value.shape)
                 values = self.transformed.from_point([variable], point, values)
-        return values, self._chain_and_prior(values), spec.log_emissions(values)
+        return values, self._pieces(values), spec.log_emissions(values)
 
     def _test(self, order: list[int]) -> bool:
         """Whether renumbering the values only renumbers the chain and the (T, N) log emissions."""
@@ -61,7 +61,7 @@ class Symmetry:
         moved, families = self.permute(values, order), self.spec.structure.families
         if not np.isfinite(prior) or not self.transformed.can_hold(self.variables, moved):
             return False
-        new_initial, new_weights, new_durations, *_, new_prior = self._chain_and_prior(moved)
+        new_initial, new_weights, new_durations, *_, new_prior = self._pieces(moved)
         return (
             all(order[state] == state for state in np.unique(known[known >= 0]))
             and tuple(families[state] for state in order) == families
