@@ -26,7 +26,9 @@ def with_labels[Result: (xr.Dataset, xr.DataArray)](
         if _is_plain(index):
             result = result.assign_coords({dim: index})
         else:
-            result = result.assign_coords(xr.Coordinates.from_xindex(_LabelIndex(index, dim)))
+            # Aligning fails in xarray 2025.9 unless `coord_dtype` is one of numpy's.
+            labelled = _LabelIndex(index, dim, coord_dtype=np.dtype(object))
+            result = result.assign_coords(xr.Coordinates.from_xindex(labelled))
     return result
 
 

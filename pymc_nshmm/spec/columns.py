@@ -46,7 +46,8 @@ class Column:
             numbers = parse_numbers(values, self.name)
             return _wrapped(numbers, self.name) if self.angle else numbers
         # As objects, True and 1.0 find the same category whatever dtype they arrived in.
-        codes = self.categories.astype(object).get_indexer(values.astype(object))
+        labels = pd.Index(values.astype(object), dtype=object, tupleize_cols=False)
+        codes = self.categories.astype(object).get_indexer(labels)
         unseen = (codes < 0) & values.notna().to_numpy()
         if unseen.any():
             raise ValueError(
