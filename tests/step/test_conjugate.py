@@ -11,6 +11,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import softmax
 
 import pymc_nshmm as ns
+from pymc_nshmm.randomness import Randomness
 from tests.oracle import Oracle, log, table
 from tests.step import zoo
 from tests.step.exact import assert_averages, make_step, point_at, run
@@ -117,12 +118,13 @@ def test_one_update_keeps_a_rates_posterior(name, overrelax):
     fine, draws = np.linspace(logs[0], logs[-1], 100_000), 20_000
     masses = softmax(CubicSpline(logs, density)(fine))
     before, after = np.random.default_rng(0).choice(fine, draws, p=masses), np.empty(draws)
-    sampler = make_step(model, ["x"]).sampler
-    sampler.load(sampler.plan.example | {"z": path})
+    step, random = make_step(model, ["x"]), Randomness.of(np.random.default_rng(0))
+    values = step.target.conjugacy.example | {"z": path}
+    [update], state = step.updates, step.target.new_state(values)
     for k in range(draws):
-        sampler.values["x"] = np.array(np.exp(before[k]))
-        sampler.update(sampler.updates, overrelax)
-        after[k] = np.log(sampler.values["x"])
+        values["x"] = np.array(np.exp(before[k]))
+        update.redraw(values, state, random, overrelax)
+        after[k] = np.log(values["x"])
     assert np.mean(abs(after - before) > 1e-9) > 0.5
     levels = np.interp(after, fine, masses.cumsum())
     edges = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
