@@ -63,10 +63,9 @@ class Likelihood:
                 )
         return np.column_stack([values[column.name] for column in self.columns])
 
-    def lagged(self, history: Any) -> Any:
-        """Turn (..., lags, channels) earlier readings, latest first, into centred features."""
-        leading = tuple(history.shape)[:-2]
-        return (history - self.scales.centre).reshape((*leading, self.lags * len(self.columns)))
+    def lagged(self, earlier: Any) -> Any:
+        """Centre (..., lags * channels) earlier readings, latest first, as features."""
+        return earlier - np.tile(self.scales.centre, self.lags)
 
     def parts(self, readings: np.ndarray, timeline: Timeline) -> tuple[np.ndarray, ...]:
         """Sort the steps that have a reading into three (T,) masks, one per observed variable.
@@ -114,7 +113,8 @@ class Likelihood:
         }
 
         readings = self.readings(values)
-        lagged = self.lagged(history_of(readings, timeline.positions, self.lags))
+        history = history_of(readings, timeline.positions, self.lags)
+        lagged = self.lagged(history.reshape(len(history), -1))
         complete, partial, start = self.parts(readings, timeline)
         slope = {}
         if self.covariates:

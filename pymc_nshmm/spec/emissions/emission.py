@@ -98,7 +98,7 @@ class Emission(ABC):
     def random_variable(self, parameters: dict[str, Variable]) -> Variable:
         """Return the distribution, given `new_parameters` that have any three leading axes.
 
-        Where the earlier readings are known they are added as "history", (..., lags, C).
+        Where the earlier readings are known they are added as "history", (..., lags * C).
         """
 
     @cached_property
@@ -199,7 +199,7 @@ class Emission(ABC):
             for name, x in parameters.items()
         }
         if self.lags and not np.isnan(history).any():
-            given["history"] = history
+            given["history"] = history.reshape(*history.shape[:3], -1)
         key = (states.shape, *((name, x.shape) for name, x in given.items()))
         if key not in self._distributions:
             shape = states.shape + self.shape
