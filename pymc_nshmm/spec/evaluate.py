@@ -243,4 +243,5 @@ def _node_for_numpy(node: Apply, inputs: list[Variable]) -> list[Variable]:
     if isinstance(elementwise, ps.Clip):
         value, lower, upper = inputs
         return [pt.minimum(pt.maximum(value, lower), upper).astype(node.outputs[0].dtype)]
-    return node.clone_with_new_inputs(inputs, strict=False).outputs
+    # With the old types: inferred afresh, they would lose lengths that came from fixed operands.
+    return Apply(op, inputs, [output.type() for output in node.outputs]).outputs

@@ -99,3 +99,9 @@ def test_results_outlive_the_next_call(model):
 
 def test_a_known_shape_needs_no_value(model):
     assert evaluate([model["mu"].shape[0]], {}) == [2]
+
+
+def test_unit_axes_from_a_computed_shape_still_broadcast():
+    x = pt.tensor("x", shape=(1, 3))
+    function = compile_values([x.reshape((x.shape[0], -1)) * np.ones((2, 3))], [x], jit=False)
+    assert function({"x": np.ones((1, 3))})[0].shape == (2, 3)
