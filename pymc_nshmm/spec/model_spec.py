@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -290,12 +290,20 @@ class ModelSpec:
     def example_values(self) -> Values:
         """Return a point in the support of every free variable, ignoring initial values."""
         self.chain(self.placeholder_values())  # names a bad input, which drawing a path cannot
-        return _evaluate_in_turn(self._support_points)
+        path = partial(evaluate, [self._support_points[self.path]])
+        return _evaluate_in_turn(self._placeholders | {self.path.name: path})
 
     def placeholder_values(self) -> Values:
         """Return values of the right shapes, with a path of zeros that needs no kernel."""
+        return _evaluate_in_turn(self._placeholders)
+
+    @cached_property
+    def _placeholders(self) -> dict[str, Callable[[Values], list[np.ndarray]]]:
+        """A function for each placeholder, prepared once since every reader of shapes asks."""
         zeros = pt.zeros((self.n_steps,), self.path.type.dtype)
-        return _evaluate_in_turn(self._support_points | {self.path: zeros})
+        points = self._support_points | {self.path: zeros}
+        free = self.model.free_RVs
+        return {v.name: compile_values([point], free, jit=False) for v, point in points.items()}
 
     def check_locality(self) -> None:
         """Raise ValueError if the density of some dependent ties steps together."""
@@ -375,9 +383,9 @@ class ModelSpec:
         return self._densities[variable]
 
 
-def _evaluate_in_turn(points: dict[Variable, Variable]) -> Values:
-    """Evaluate each variable's graph at the values of those before it."""
+def _evaluate_in_turn(functions: Mapping[str, Callable[[Values], list[np.ndarray]]]) -> Values:
+    """Call each variable's function on the values of those before it."""
     values: Values = {}
-    for variable, point in points.items():
-        values[variable.name] = np.array(evaluate([point], values)[0])
+    for name, function in functions.items():
+        values[name] = np.array(function(values)[0])
     return values

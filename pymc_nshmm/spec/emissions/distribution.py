@@ -90,15 +90,14 @@ class Distribution:
         """
         if self._is_discrete or self._variable.owner.op.ndim_supp:
             return [np.zeros((1, *readings.shape), bool)] * 2
-        log_below, log_at = self._log_below_and_at(readings)
-        nothing_before, nothing_after = (
-            pt.isneginf(pm.logp(self._variable, np.nextafter(readings, side)))
+        lowest, highest = (
+            np.isneginf(self.log_density(parameters, np.nextafter(readings, side)))
             for side in (-np.inf, np.inf)
         )
-        no_atom = log_at < np.log(NO_MASS)
-        lowest = nothing_before & no_atom & pt.isneginf(log_below)
-        highest = nothing_after & no_atom & (log_below > -NO_MASS)
-        return compile_values([lowest, highest], self._inputs, jit=False)(parameters)
+        if not (lowest | highest).any():
+            return [lowest, highest]
+        below, at, above = self.cdf(readings)(parameters)
+        return [lowest & (at < NO_MASS) & (below == 0), highest & (at + above < NO_MASS)]
 
     @cached_property
     def _mean_and_covariance(self) -> Callable[[Values], list[np.ndarray]]:
