@@ -64,8 +64,9 @@ def wide_readings():
     with pm.Model() as model:
         z = ns.MarkovChain("z", [1, 0], FLIP, shape=3)
         logits = pm.Normal("mu", shape=2)[:, None] * np.linspace(0, 1, 100)
-        pm.Categorical("y", logit_p=logits[z] * pm.Data("x", np.ones((3, 1))), observed=[0, 1, 2])
-    ns.forecast(trace(mu=[[0.0, 1]] * 1000), 1000, future={"x": np.ones((1000, 1))}, model=model)
+        x = pm.Data("x", np.ones(3))
+        pm.Categorical("y", logit_p=logits[z] * x[:, None], observed=[0, 1, 2])
+    ns.forecast(trace(mu=[[0.0, 1]] * 1000), 1000, future={"x": np.ones(1000)}, model=model)
 
 
 def plain(method, *arguments):
