@@ -188,6 +188,15 @@ def test_a_step_built_by_hand_serves_several_calls(caplog):
     assert not said(caplog)
 
 
+def test_a_step_built_by_hand_takes_each_chains_initvals_to_a_new_process():
+    starts = [[70, 60, 50], [60, 50, 70]]
+    options = UNCHECKED | {"cores": 2, "mp_ctx": "spawn", "initvals": [{"mean": x} for x in starts]}
+    with pm.Model():
+        three_levels(pm.Normal("mean", 60, 20, shape=3))
+        idata = pm.sample(step=ns.SemiMarkovGibbs(), **options)
+    np.testing.assert_allclose(idata.posterior["mean"].mean("draw"), starts, atol=1)
+
+
 def first_draw(step, seed, **changes):
     """Of a chain in a loop of the user's own."""
     step.setup_chain(np.random.default_rng(seed), 0, 1)
