@@ -19,6 +19,7 @@ from pymc_nshmm.spec.model import Model
 from pymc_nshmm.spec.model_spec import ModelSpec, is_informed, joint_model
 from pymc_nshmm.spec.replicates import chooses_paths, names_in, stored_names
 from pymc_nshmm.upstream.frames import Arguments
+from pymc_nshmm.upstream.sample_call import require_predictive_through_model
 
 
 def check_sample(call: Arguments) -> None:
@@ -62,6 +63,7 @@ def check_deterministics(call: Arguments) -> None:
 def check_prior_predictive(call: Arguments) -> None:
     """Refuse to simulate an autoregression whose lags would be the observed readings."""
     if found := model_and_path(call):
+        _check_simulates_itself(found[0])
         _check_lags_feed_back(*found)
         _check_written_lags(*found, call["var_names"])
 
@@ -72,6 +74,7 @@ def check_posterior_predictive(call: Arguments) -> None:
         return
     (model, path), trace = found, call["trace"]
     joint, posterior = joint_model(model), posterior_group(trace)
+    _check_simulates_itself(model)
     _check_lags_feed_back(model, path)
     if posterior is not None and "chain" in posterior.dims:
         # Predicting through another hand-written model is ordinary PyMC, so that is let pass.
@@ -132,6 +135,12 @@ def _require_paths(
             f"{function} needs draws of '{path.name}' for the model's data, which the trace lacks. "
             "Call pymc_nshmm.sample_states(idata) first."
         )
+
+
+def _check_simulates_itself(model: pm.Model) -> None:
+    """A `Model` draws its own paths and lags, if PyMC lets it."""
+    if isinstance(model, Model):
+        require_predictive_through_model()
 
 
 def _check_lags_feed_back(model: pm.Model, path: Variable) -> None:

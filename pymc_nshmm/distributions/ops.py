@@ -56,7 +56,8 @@ class ChainOp(Op):
 
 @register_funcify_and_cache_key(ChainOp)
 def _numba_form(op: ChainOp, **_: Any) -> tuple[Callable[..., Any], str]:
-    identity = f"{SOURCE_KEY}{type(op)}{op._props()}".encode()
+    properties = [getattr(op, name) for name in op.__props__]
+    identity = f"{SOURCE_KEY}{type(op)}{properties}".encode()
     identity += Path(__file__).read_bytes() + Path(densities.__file__).read_bytes()
     return numba_njit(op.implementation()), sha256(identity).hexdigest()
 

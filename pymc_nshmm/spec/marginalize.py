@@ -20,6 +20,7 @@ from pymc_nshmm.spec.evaluate import substitute, unnamed_copy
 from pymc_nshmm.spec.guarded_gradient import guard_gradient
 from pymc_nshmm.spec.model import Model
 from pymc_nshmm.spec.model_spec import ModelSpec, read_model
+from pymc_nshmm.upstream.attributes import share_coords
 
 
 def marginalize(model: pm.Model | None = None) -> pm.Model:
@@ -63,7 +64,7 @@ def marginalize(model: pm.Model | None = None) -> pm.Model:
 
     marginal = Model(name=joint.name, check_bounds=joint.check_bounds, model=None)
     marginal.joint_model = joint
-    marginal._coords, marginal._dim_lengths = joint.coords, joint.dim_lengths
+    share_coords(marginal, joint)
     marginal.data_vars.extend(joint.data_vars)
     marginal.potentials.extend(new[v] for v in potentials)
     marginal.deterministics.extend(new[v] for v in deterministics)

@@ -21,7 +21,6 @@ from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate
 from pymc_nshmm.spec.operations import (
     Layout,
     copied_inputs,
-    is_affine,
     rule_of,
     scalar_op,
     value_inputs,
@@ -30,12 +29,6 @@ from pymc_nshmm.spec.operations import (
 
 class Unrecognised(Exception):
     """The graph lacks the structure that a fast form needs. It is then evaluated as written."""
-
-
-def moved_inputs(node: Apply) -> list[int]:
-    """The inputs whose entries a node only copies, and whose gradient it passes on."""
-    copied = copied_inputs(node)
-    return copied if is_affine(node, copied) else []
 
 
 def _constant(variable: Variable) -> float | None:

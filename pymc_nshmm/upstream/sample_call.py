@@ -19,7 +19,7 @@ from pymc.sampling.mcmc import assign_step_methods, sample
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.upstream.changes import missing
-from pymc_nshmm.upstream.frames import Arguments, running_call
+from pymc_nshmm.upstream.frames import Arguments, code_of, running_call
 
 # PyMC settles on the number of tuning draws only once it has built the steps.
 DEFAULT_TUNE = 1000
@@ -132,6 +132,16 @@ def running_posterior_predictive() -> Arguments | None:
 
 def is_sampling_prior_predictive() -> bool:
     return running_call(sample_prior_predictive) is not None
+
+
+def require_predictive_through_model() -> None:
+    """Raise unless predictive sampling compiles with ``model.compile_fn``, which `Model` extends.
+
+    It would otherwise draw paths from the prior, and say nothing.
+    """
+    compiler = getattr(pm.sampling.forward, "compile_forward_sampling_function", None)
+    if compiler is None or "compile_fn" not in code_of(compiler).co_names:
+        raise missing("predictive sampling that compiles through `Model.compile_fn`", "pymc")
 
 
 def _seed_sequence(rng: np.random.Generator) -> Any:

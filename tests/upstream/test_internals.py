@@ -24,7 +24,6 @@ FRAMES = {"currentframe", "_getframe", "f_back", "f_locals", "monitoring"}
 # Public in spite of the underscore: a named tuple's, and how PyMC is told of a distribution.
 PUBLIC = {"_replace", "_asdict", "_fields", "_make"}
 PUBLIC |= {"_logprob", "_support_point", "_default_transform"}
-EXCEPTIONS = {("distributions/ops.py", "_props"), ("spec/marginalize.py", "_dim_lengths")}
 
 
 def names_used(tree):
@@ -64,7 +63,7 @@ def test_frames_and_private_names_are_used_under_upstream_alone():
         for name in names_used(tree)
         if name in FRAMES or (name[0] == "_" and not name.endswith("__") and name not in allowed)
     }
-    assert found <= EXCEPTIONS
+    assert not found
 
 
 def test_shared_coords_follow_a_resized_dim():
@@ -100,3 +99,10 @@ def test_without_the_adapter_of_xarray_plain_labels_still_work(monkeypatch):
     assert with_labels(values, {"time": days}).sel(time="2020-01-02") == 2
     with pytest.raises(UpstreamChangedError, match=f"which xarray {xr.__version__} does not"):
         with_labels(values, {"time": days.tz_localize("Europe/Paris")})
+
+
+def test_predictive_sampling_that_passes_the_model_by_is_refused(monkeypatch):
+    model = pymc_nshmm.build_model([0.1, 0.3, 2.2, 2.0, 0.2, 2.4], 2)
+    monkeypatch.setattr(pm.sampling.forward, "compile_forward_sampling_function", lambda: None)
+    with pytest.raises(UpstreamChangedError, match="compile_fn"):
+        pm.sample_prior_predictive(model=model)

@@ -12,7 +12,8 @@ from pytensor.tensor.special import Softmax
 from pymc_nshmm.spec.dependence import value_parents
 from pymc_nshmm.spec.emissions.rows import Rows
 from pymc_nshmm.spec.evaluate import Values, evaluate
-from pymc_nshmm.spec.selection import Pool, Unrecognised, scalar_op
+from pymc_nshmm.spec.operations import scalar_op
+from pymc_nshmm.spec.selection import Pool, Unrecognised
 
 
 class Kinds:

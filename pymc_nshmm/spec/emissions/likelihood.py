@@ -73,14 +73,14 @@ class Likelihood:
                 self.others.append(variable)
         graph = ancestors([*model.basic_RVs, *model.potentials, *model.rvs_to_values.values()])
         self._data = [
-            (data, data.container.storage[0])
+            (data, _stored(data))
             for data in graph
             if isinstance(data, SharedVariable) and hasattr(data, "ndim")
         ]
 
     def is_current(self) -> bool:
         """Whether no `pm.set_data` has happened since."""
-        return all(data.container.storage[0] is seen for data, seen in self._data)
+        return all(_stored(data) is seen for data, seen in self._data)
 
     @cached_property
     def _compiled(self) -> Callable[[Values], list[np.ndarray]]:
@@ -96,3 +96,8 @@ class Likelihood:
             part.add_to(table, values, overwrite)
             overwrite = False
         return table
+
+
+def _stored(data: SharedVariable) -> np.ndarray:
+    """The very array that a ``pm.Data`` holds, which ``pm.set_data`` replaces."""
+    return data.get_value(borrow=True, return_internal_type=True)

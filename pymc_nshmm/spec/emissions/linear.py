@@ -6,14 +6,13 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.tensor.einsum import Einsum
-from pytensor.tensor.math import Dot, Sum
 
 from pymc_nshmm.spec.dependence import is_model_variable, value_parents
 from pymc_nshmm.spec.emissions.kinds import Kinds, in_state
 from pymc_nshmm.spec.emissions.rows import Rows
 from pymc_nshmm.spec.evaluate import Values, compile_values, substitute
-from pymc_nshmm.spec.selection import Pool, Unrecognised, moved_inputs, scalar_op
+from pymc_nshmm.spec.operations import is_affine, scalar_op, value_inputs
+from pymc_nshmm.spec.selection import Pool, Unrecognised
 
 # Past these sizes a dense design costs more than evaluating the graph.
 MOST_COEFFICIENTS, MOST_FEATURES = 20_000, 256
@@ -29,17 +28,9 @@ def affine_roots(variable: Variable, path: Variable) -> Iterator[Variable]:
         return
     if not is_model_variable(variable) and variable.dtype == "float64":
         node = variable.owner
-        op = scalar_op(node) or getattr(node.op, "core_op", node.op)
-        random = [k for k, part in enumerate(node.inputs) if value_parents([part]) - {path}]
-        if isinstance(op, ps.Second):
-            random = [1]
-        if (
-            set(random) <= set(moved_inputs(node))
-            or isinstance(op, ps.Add | ps.Sub | ps.Neg | Sum)
-            or (isinstance(op, ps.Mul | Dot | Einsum) and len(random) == 1)
-            or (isinstance(op, ps.TrueDiv) and random == [0])
-            or (isinstance(op, ps.Switch) and 0 not in random)
-        ):
+        read = value_inputs(node)
+        random = [k for k, v in enumerate(node.inputs) if v in read and value_parents([v]) - {path}]
+        if is_affine(node, random):
             for k in random:
                 yield from affine_roots(node.inputs[k], path)
             return
