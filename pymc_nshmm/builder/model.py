@@ -63,10 +63,10 @@ def build_model(
         The length of a step. Each stamp goes to its nearest step. By default the step is read
         from the index.
     emissions : str or dict, optional
-        A family for all columns, or by column: "normal", "student_t", "gamma", "von_mises",
-        "poisson", "negative_binomial", "bernoulli" or "categorical". By default the values choose,
-        whatever their dtype: 0 and 1 are Bernoulli, counts negative binomial, labels and codes
-        categorical, and measurements normal, rounded or not.
+        A family for all columns, or by column, such as "normal", "student_t", "gamma",
+        "von_mises", "poisson", "negative_binomial", "bernoulli" or "categorical". By default the
+        values choose, whatever their dtype: 0 and 1 are Bernoulli, counts negative binomial,
+        labels and codes categorical, and measurements normal, rounded or not.
     covariance : {"auto", "full", "diagonal"}
         Whether normal columns share a covariance. With "auto" they do if there are at least five
         complete rows per state and channel.
