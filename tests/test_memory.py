@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -157,7 +156,7 @@ def under_a_cap(work):
     return message, time.process_time() - began
 
 
-@cache
+@pytest.fixture(scope="module")
 def outcomes():
     if not hasattr(psutil, "RLIMIT_AS"):
         pytest.skip("this system cannot cap a process's memory")
@@ -166,16 +165,16 @@ def outcomes():
 
 
 @pytest.mark.parametrize("name", REFUSED)
-def test_refused_with_size_and_remedy(name):
-    message, seconds = outcomes()["refused"][name]
+def test_refused_with_size_and_remedy(outcomes, name):
+    message, seconds = outcomes["refused"][name]
     assert re.search(r"needs [\d.]+ [GM]B, and \d+ MB are free", message)
     assert re.search(REFUSED[name][1], message)
     assert seconds < 60  # from cold caches, nearly all of it compiling
 
 
 @pytest.mark.parametrize("name", FITTING)
-def test_what_fits_is_not_refused(name):
-    assert outcomes()["fitting"][name][0] == ""
+def test_what_fits_is_not_refused(outcomes, name):
+    assert outcomes["fitting"][name][0] == ""
 
 
 def test_a_container_and_parallel_chains_lower_the_limit(monkeypatch, tmp_path):
