@@ -51,7 +51,7 @@ def draw_path(
     """
 
     def draw(first: int, last: int) -> tuple[int, int]:
-        return filter_and_sample(p, log_emissions, workspace, first, last, width, seed, path)
+        return filter_and_sample(p[:], log_emissions, workspace[:], first, last, width, seed, path)
 
     for status, needed in over_sequences(draw, p):
         raise_unless_done(status, log_emissions, known_states)

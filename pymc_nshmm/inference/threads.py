@@ -28,6 +28,8 @@ def over_sequences[Result](work: Callable[[int, int], Result], p: Parameters) ->
     A worker process uses one thread: whoever started it has already shared out the cores.
     """
     sequences = p.bounds.size - 1
+    if sequences == 1:
+        return [work(0, 1)]
     threads = min(sequences, p.group.size // STEPS_PER_THREAD, numba.config.NUMBA_NUM_THREADS)
     if threads < 2 or multiprocessing.parent_process() is not None:
         return [work(0, sequences)]

@@ -68,7 +68,7 @@ class ChainTerm:
         fields: list[Any] = list(self.example)
         for position, role in self._learnt_fields:
             fields[position] = self.pick(role, values)
-        return Parameters(*fields)
+        return Parameters._make(fields)
 
     def row_sums(self, role: str, pool: np.ndarray) -> np.ndarray:
         """The sum of each vector of probabilities in this role, if its pool held these values."""

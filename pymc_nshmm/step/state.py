@@ -52,18 +52,25 @@ class Layout:
             value = example[variable.name]
             self._places[variable.name] = slice(self.size, self.size + value.size), value.shape
             self.size += value.size
-        # On a short series, making views is a noticeable share of a sweep.
+        # The latest vector, and its values by name: on a short series, splitting it again would
+        # be a noticeable share of a sweep.
         self._latest: tuple[np.ndarray | None, Values] = None, {}
         self._other_dtypes = {v.name: v.dtype for v in variables if v.dtype != "float64"}
 
     def flatten(self, values: Values) -> np.ndarray:
-        """A new (P,) vector of the variables' values. Other entries of `values` are ignored."""
+        """A new (P,) vector of the variables' values, which the caller must not edit afterwards.
+
+        Other entries of `values` are ignored.
+        """
         if not self._places:
             return np.empty(0)
-        return np.concatenate([values[name] for name in self._places], axis=None, dtype=float)
+        arrays = {name: np.asarray(values[name], float) for name in self._places}
+        vector = np.concatenate(tuple(arrays.values()), axis=None)
+        self._latest = vector, arrays
+        return vector
 
     def unflatten(self, vector: np.ndarray) -> Values:
-        """Each variable by name, in its own shape and dtype. Those of float64 are views."""
+        """Each variable by name, in its own shape and dtype."""
         if vector is not self._latest[0]:
             views = {name: vector[at].reshape(shape) for name, (at, shape) in self._places.items()}
             self._latest = vector, views

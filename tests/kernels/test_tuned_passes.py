@@ -88,7 +88,7 @@ def draw(problem, seed):
     p, _, log_emissions = problem
     m, path = new_messages(p, False), np.empty(len(log_emissions), np.int64)
     status, _ = filter_and_sample(
-        p, log_emissions, m, 0, len(p.bounds) - 1, FIRST_WIDTH, seed, path
+        p[:], log_emissions, m[:], 0, len(p.bounds) - 1, FIRST_WIDTH, seed, path
     )
     assert status == DONE
     return path

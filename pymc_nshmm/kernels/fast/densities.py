@@ -107,7 +107,7 @@ def prior_path(p: Parameters, known_states: np.ndarray, seed: int, path: np.ndar
     m, sequences = new_messages(p, False), p.bounds.size - 1
     log_emissions = np.zeros(m.entry.shape)
     restrict(log_emissions, known_states)
-    status, _ = filter_and_sample(p, log_emissions, m, 0, sequences, FIRST_WIDTH, seed, path)
+    status, _ = filter_and_sample(p[:], log_emissions, m[:], 0, sequences, FIRST_WIDTH, seed, path)
     if status != DONE:
         raise KnownStateError(status)
 

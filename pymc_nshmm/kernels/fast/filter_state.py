@@ -131,9 +131,11 @@ def resume_forward(
         bounds[s + 1] = bounds[s] + resumed[s] + tables.bounds[s + 1] - tables.bounds[s]
     group, table = np.empty(bounds[-1], np.int64), np.empty((bounds[-1], log_emissions.shape[1]))
     for s in range(n_sequences):
-        for step in range(bounds[s], bounds[s + 1]):
-            # A row of the past takes the first new step's group, unless a stay begins there.
-            source = tables.bounds[s] + max(step - bounds[s] - resumed[s], 0)
+        begin = bounds[s] + resumed[s]
+        for step in range(bounds[s], begin):
+            group[step] = tables.group[tables.bounds[s]]  # unless a stay began there
+        for step in range(begin, bounds[s + 1]):
+            source = tables.bounds[s] + step - begin
             group[step] = tables.group[source]
             for i in range(table.shape[1]):
                 table[step, i] = log_emissions[source, i]

@@ -128,9 +128,9 @@ def _sample_sequence(
 
 @kernel
 def filter_and_sample(
-    p: Parameters,
+    fields: tuple,
     log_emissions: np.ndarray,
-    m: Messages,
+    workspace: tuple,
     first: int,
     last: int,
     width: int,
@@ -139,8 +139,10 @@ def filter_and_sample(
 ) -> tuple[int, int]:
     """Run `forward` on sequences `first` up to `last`, and draw their part of `path`, (T,).
 
-    Returns the forward pass's status, and the table width that sufficed.
+    `fields` and `workspace` are the `Parameters` and the `Messages` as plain tuples, which numba
+    takes from Python much faster. Returns the pass's status, and the table width that sufficed.
     """
+    p, m = Parameters(*fields), Messages(*workspace)
     status, tables = forward(p, log_emissions, m, first, last, width, NEGLIGIBLE)
     stays, masses = new_stay_list(tables), np.empty(m.entry.shape[1])
     if status == DONE:
