@@ -41,22 +41,15 @@ FAULTS = [
     Fault(
         "The paper's Gamma draw of a duration rate, never rejected",
         "kernels/conjugate/duration_moves.py",
-        "moves = math.log(u) < gain + back",
-        "moves = True",
+        "if math.log(next_uniform(stream)) < gain + back:",
+        "if math.log(next_uniform(stream)) < np.inf:",
         f"{DURATION}[single_stay]",
     ),
     Fault(
-        "A duration rate is accepted unseen, as if no stay were truncated",
+        "The ratio for a duration rate lacks the density of its proposal",
         "kernels/conjugate/duration_moves.py",
-        "return chernoff + (math.exp(-rate) if least_shift == 0 else 0.0)",
-        "return chernoff",
-        f"{DURATION}[complete_near_one]",
-    ),
-    Fault(
-        "A duration rate is accepted unseen, as if there were no cap",
-        "kernels/conjugate/duration_moves.py",
-        "return chernoff + (",
-        "return 0 * chernoff + (",
+        "< gain + back:",
+        "< gain:",
         f"{ONE_UPDATE}[complete_shifted_and_capped-True]",
     ),
     Fault(

@@ -153,4 +153,7 @@ def assert_frequencies(paths, probabilities, draws):
     counts = np.append(counts[common], counts[~common].sum())
     expected = np.append(expected[common], expected[~common].sum())
     statistic = ((counts - expected) ** 2 / np.maximum(expected, 10)).sum()
-    assert statistic < chi2.isf(1e-5, len(expected))
+    limit = chi2.isf(1e-5, len(expected))
+    assert statistic < limit, (
+        f"the paths' frequencies give chi-squared {statistic:.0f} > {limit:.0f}"
+    )

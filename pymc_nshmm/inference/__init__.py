@@ -1,4 +1,6 @@
-"""The one door to the passes in `kernels/fast/`. Plain floats go in and come out.
+"""The one door to the passes in `kernels/fast/`. No wide number crosses it.
+
+`Parameters` and `Counts` are tuples of plain arrays. A `Workspace` is only scratch.
 
 =================  ==========================================================================
 `numeric_chain`    `NumericChain`: likelihood, filter, smoother, Viterbi and draws of a path

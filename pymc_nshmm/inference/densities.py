@@ -1,7 +1,8 @@
 """Densities and draws for PyTensor's Ops, as functions that numba can compile into a graph.
 
-`inputs` are the values of a `ChainInputs`, and of the Op's one further input. `structure` is
-`ChainStructure.arguments()`. Invalid parameters have density zero.
+`inputs` are initial, weights, durations, group, lengths and known_states, shaped as in
+`ChainInputs`, and last the Op's own input. `structure` is `ChainStructure.arguments()`. Invalid
+parameters have density zero.
 """
 
 from typing import Any
@@ -41,7 +42,7 @@ def _lay_out(inputs: Arrays, structure: Any) -> tuple[Parameters, np.ndarray]:
 def path_density(inputs: Arrays, structure: Any, differentiate: bool) -> Arrays:
     """The log probability of a path, (T,), and its gradients in the chain's three parameters."""
     p, known_states = _lay_out(inputs, structure)
-    path = inputs[6].astype(np.int64)
+    path = inputs[-1].astype(np.int64)
     score, gradients = densities.path_density(p, known_states, path, differentiate)
     return np.array(score), gradients[0], gradients[1], gradients[2]
 
@@ -52,7 +53,7 @@ def marginal_density(inputs: Arrays, structure: Any, differentiate: bool) -> Arr
     p, known_states = _lay_out(inputs, structure)
     require_room(p, FIRST_WIDTH, message_arrays(p) + 2, 3 if differentiate else 0)
     score, gradients, occupancy = densities.marginal_density(
-        p, known_states, inputs[6].copy(), differentiate
+        p, known_states, inputs[-1].copy(), differentiate
     )
     return np.array(score), gradients[0], gradients[1], gradients[2], occupancy
 
@@ -63,7 +64,7 @@ def prior_path(inputs: Arrays, structure: Any) -> np.ndarray:
     p, known_states = _lay_out(inputs, structure)
     require_room_to_simulate(p, known_states)
     path = np.empty(p.group.size, np.int64)
-    densities.prior_path(p, known_states, inputs[6].item(), path)
+    densities.prior_path(p, known_states, inputs[-1].item(), path)
     return path
 
 
@@ -76,4 +77,4 @@ def stay_summary(inputs: Arrays, structure: Any) -> np.ndarray:
 @register_jitable
 def stay_summary_gradient(inputs: Arrays, structure: Any) -> np.ndarray:
     """The gradient in `durations` of `stay_summary` times a cotangent of its shape, summed."""
-    return densities.stay_summary_gradient(_lay_out(inputs, structure)[0], inputs[6].copy())
+    return densities.stay_summary_gradient(_lay_out(inputs, structure)[0], inputs[-1].copy())

@@ -29,6 +29,10 @@ from pymc_nshmm.kernels.fast.viterbi import flat_logs, viterbi
 from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 
 NOTHING_KNOWN = np.empty(0, np.int64)
+# Nats. A best path whose log density is further from 0 was chosen with too few digits.
+LARGEST_SCORE = 1e9
+# Nats below a step's best state. Further down, a log has too few digits left to be divided out.
+DEEPEST_READING = 1e5
 
 
 class ChainStructure(NamedTuple):
@@ -124,13 +128,15 @@ class NumericChain(NamedTuple):
     def predict(self, log_emissions: ArrayLike) -> np.ndarray:
         """(T, N) probabilities of each step's state, given the readings before it."""
         m = self._forward(self._table(log_emissions), predict=True)[1]
-        normalise(m.predicted, m.emissions, False)
+        with_own_reading = False
+        normalise(m.predicted, m.emissions, with_own_reading)
         return m.predicted
 
     def filter(self, log_emissions: ArrayLike) -> np.ndarray:
         """(T, N) probabilities of each step's state, given the readings up to and including it."""
         m = self._forward(self._table(log_emissions), predict=True)[1]
-        normalise(m.predicted, m.emissions, True)
+        with_own_reading = True
+        normalise(m.predicted, m.emissions, with_own_reading)
         return m.predicted
 
     def filter_state(self, log_emissions: ArrayLike) -> FilterState:
@@ -155,10 +161,11 @@ class NumericChain(NamedTuple):
     def viterbi(self, log_emissions: ArrayLike) -> np.ndarray:
         """(T,) the most probable path."""
         p, table = self.parameters, self._table(log_emissions)
-        require_room(p, len(table), 1, rows=4)
+        require_room(p, len(table), arrays=1, rows=4)  # rows for the tables' logs
         path = np.empty(len(table), np.int64)
         tables = build_tables(p, whole_width(p))
-        if not (table.max() < np.inf and abs(viterbi(tables, table, path)) < 1e9):
+        score = viterbi(tables, table, path) if table.max() < np.inf else np.nan
+        if not abs(score) < LARGEST_SCORE:
             # Raises at a step at fault, or scales away an outlier that took the scores' digits.
             emissions = self._forward(table)[1].emissions
             viterbi(tables, flat_logs(emissions.ravel(), True).reshape(table.shape), path)
@@ -220,34 +227,37 @@ class NumericChain(NamedTuple):
     def _smooth(self, table: np.ndarray, negligible: float) -> tuple[np.ndarray, Messages]:
         """The (T, N) smoothed probabilities, and the forward messages behind them."""
         p = self.parameters
-        require_room(p, FIRST_WIDTH, message_arrays(p) + 1, rows=3)
+        require_room(p, FIRST_WIDTH, message_arrays(p) + 1, rows=3)  # rows for the counts
         tables, m = self._forward(table, negligible=negligible)
-        occupancy = np.empty(table.shape)
-        smooth(p, tables, m, negligible, False, occupancy)
+        occupancy, with_counts = np.empty(table.shape), False
+        smooth(p, tables, m, negligible, with_counts, occupancy)
         return occupancy, m
 
     def _scores_given_others(self, table: np.ndarray) -> np.ndarray:
-        """Divide each reading back out of the smoother, where it may therefore not be zero.
+        """(T,) leave-one-out log densities, by dividing each reading back out of the smoother.
 
-        A floor stands in for zero, and is lowered until the paths that it lets in weigh nothing.
+        A likelihood of zero cannot be divided out. So a floor stands in for it, and is lowered
+        until the paths that it lets in weigh nothing.
         """
         self._forward(table)  # raises if the data are impossible
         relative = table - table.max(axis=1, keepdims=True)
-        # Further down, a log has too few digits left to be divided out.
-        lowest, depth = relative[relative > -1e5].min(), 200.0
+        lowest = relative[relative > -DEEPEST_READING].min()
         if relative.min() == lowest:
             return self._floored_scores(table, relative)[0]
-        exact, earlier = self._forward(relative)[1].log_likelihoods, None
+        exact = self._forward(relative)[1].log_likelihoods
+        depth, earlier = 200.0, None
         while True:
             floor = lowest - depth
             scores, floored = self._floored_scores(table, np.maximum(relative, floor))
-            # No path weighs more than its worst reading. And paths that were worth at most a nat
-            # under the last floor are worth hundreds less under this one.
-            if floor < exact.min() - 50 or (
-                earlier is not None and np.allclose(scores, earlier, rtol=0, atol=1)
-            ):
+            # No path weighs more than its worst reading, so these are e**-50 of the likelihood.
+            weightless = floor < exact.min() - 50
+            # What moved a score by under a nat between two floors is hundreds of nats lower now.
+            settled = earlier is not None and np.allclose(scores, earlier, rtol=0, atol=1)
+            if weightless or settled:
                 return scores
-            earlier, depth = scores if (floored < exact + 1).all() else None, 4 * depth
+            # Scores are no guide while the floor lets in more than the true paths weigh.
+            earlier = scores if (floored < exact + 1).all() else None
+            depth *= 4
 
     def _floored_scores(
         self, table: np.ndarray, floored: np.ndarray

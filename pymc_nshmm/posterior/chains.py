@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 
 from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.posterior.diagnosis import are_stuck
-from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.densities import with_observed_values
 from pymc_nshmm.spec.dependence import parents
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.model_spec import ModelSpec
@@ -147,6 +147,6 @@ def _log_priors(spec: ModelSpec, points: list[Values]) -> np.ndarray:
         if (transform := model.rvs_to_transforms.get(variable)) is not None:
             value = transform.forward(variable, *variable.owner.inputs)
             terms.append(transform.log_jac_det(value, *variable.owner.inputs).sum())
-    total = with_data([sum(terms, start=pt.constant(0.0))], model)
+    total = with_observed_values([sum(terms, start=pt.constant(0.0))], model)
     density = compile_values(total, model.free_RVs, jit=False)
     return np.array([density(values)[0] for values in points])

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_nshmm.memory import require_memory
-from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.densities import with_observed_values
 from pymc_nshmm.spec.dependence import direct_ancestors
 from pymc_nshmm.spec.evaluate import compile_values
 from pymc_nshmm.spec.model_spec import ModelSpec
@@ -37,7 +37,7 @@ def renumber_draws(
     size = sum(posterior[name].nbytes for name in names)
     require_memory(size, "A renumbered copy of the trace", "Thin it, or drop its path, first.")
     arrays = {name: posterior[name].to_numpy().copy() for name in names}
-    graphs = with_data(derived, model)
+    graphs = with_observed_values(derived, model)
     derive = compile_values(graphs, model.free_RVs, jit=False)
     unstored = {variable for variable in model.free_RVs if variable.name not in posterior}
     lacking = [sorted(v.name for v in unstored.intersection(direct_ancestors([g]))) for g in graphs]

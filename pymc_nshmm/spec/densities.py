@@ -14,7 +14,7 @@ from pymc_nshmm.spec.dependence import parents
 from pymc_nshmm.spec.evaluate import evaluate, substitute
 
 
-def with_data(outputs: Sequence[Variable], model: pm.Model) -> list[Variable]:
+def with_observed_values(outputs: Sequence[Variable], model: pm.Model) -> list[Variable]:
     """Put its data in the place of each observed variable."""
     data = {variable: model.rvs_to_values[variable] for variable in model.observed_RVs}
     return substitute(outputs, data, keep=model.free_RVs)
@@ -41,7 +41,9 @@ def log_density(variable: Variable, model: pm.Model, dropped: Collection[Variabl
     """
     observed = set(model.observed_RVs)
     if variable not in model.rvs_to_values:
-        return pt.as_tensor(with_data([variable], model)[0], allow_xtensor_conversion=True)
+        return pt.as_tensor(
+            with_observed_values([variable], model)[0], allow_xtensor_conversion=True
+        )
 
     # Imputation makes the observed and the missing readings two outputs of one node.
     node = variable.owner

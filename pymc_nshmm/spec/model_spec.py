@@ -24,7 +24,7 @@ from pymc_nshmm.spec.columns import Column
 from pymc_nshmm.spec.dependence import parents
 from pymc_nshmm.spec.emissions.emission import Emission
 from pymc_nshmm.spec.emissions.likelihood import Likelihood
-from pymc_nshmm.spec.emissions.symbolic import Emissions
+from pymc_nshmm.spec.emissions.symbolic import StepwiseDensity
 from pymc_nshmm.spec.emissions.written import WrittenEmission
 from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate, unnamed_copy
 from pymc_nshmm.spec.inputs import DataInputs, ModelInputs
@@ -179,7 +179,7 @@ class ModelSpec:
     @cached_property
     def chain_inputs(self) -> ChainInputs:
         """The chain's inputs, with observed parents replaced by their data."""
-        return ChainInputs(*densities.with_data(chain_inputs(self.path), self.model))
+        return ChainInputs(*densities.with_observed_values(chain_inputs(self.path), self.model))
 
     @property
     def unsized_group(self) -> Variable:
@@ -192,11 +192,12 @@ class ModelSpec:
 
     @property
     def _annotations(self) -> Annotations | None:
+        """For labels, which still hold if the user has added variables to a built model."""
         return getattr(self.path.tag, "annotations", None)
 
     @cached_property
     def _unaltered(self) -> Annotations | None:
-        """The annotations, unless variables or Potentials have been added or removed since."""
+        """For the readings' distributions, which hold only if no term was added or removed."""
         given = self._annotations
         return given if given and given.terms == terms_of(self.model) else None
 
@@ -231,9 +232,9 @@ class ModelSpec:
         """The covariates and groups, which new steps need too: by default the ``pm.Data``."""
         if self._unaltered:
             return self._unaltered.inputs
-        tables = [self.chain_inputs.weights, self.chain_inputs.durations]
+        of_chain = [self.chain_inputs.weights, self.chain_inputs.durations]
         readings = [x for variable in self.dependents for x in variable.owner.inputs]
-        return DataInputs.find(self.model, tables, self.unsized_group, readings)
+        return DataInputs.find(self.model, of_chain, self.unsized_group, readings)
 
     @property
     def emissions(self) -> list[Emission]:
@@ -245,7 +246,7 @@ class ModelSpec:
 
     @property
     def channels(self) -> Mapping[Hashable, Column]:
-        """How each column of readings was coded, in the table's order; empty if there was none."""
+        """How each column of readings was coded, in the data's order; empty with no data frame."""
         return self._unaltered.channels if self._unaltered else {}
 
     @property
@@ -312,13 +313,14 @@ class ModelSpec:
             op = variable.owner.op
             is_random = variable in self.model.rvs_to_values
             if is_random and isinstance(op, RandomVariable) and not isinstance(op, CustomDistRV):
-                # Each draw involves only its own parameters, so no density need be built.
+                # Each draw involves only its own parameters, so no density need be built: any
+                # non-linear function of their sum ties the same steps together.
                 parameters = zip(op.dist_params(variable.owner), op.ndims_params, strict=True)
                 totals = [x.sum(tuple(range(-ndim, 0))) if ndim else x for x, ndim in parameters]
-                (term,) = densities.with_data([pt.exp(pt.add(0.0, *totals))], self.model)
+                (term,) = densities.with_observed_values([pt.exp(pt.add(0.0, *totals))], self.model)
             else:
                 term = self.density(variable)
-            Emissions(term, self.path, self.n_steps, values, variable.name)
+            StepwiseDensity(term, self.path, self.n_steps, values, variable.name)  # or raises
 
     def table(self, variables: Sequence[Variable] | None = None) -> Variable:
         """Build the symbolic (T, N) log emissions of some `dependents`, by default all."""
@@ -326,7 +328,9 @@ class ModelSpec:
         if new := [variable for variable in variables if variable not in self._tables]:
             values = self.placeholder_values()
             for v in new:
-                emissions = Emissions(self.density(v), self.path, self.n_steps, values, v.name)
+                emissions = StepwiseDensity(
+                    self.density(v), self.path, self.n_steps, values, v.name
+                )
                 self._tables[v] = emissions.table(self.n_states)
         if not variables:
             return pt.zeros((self.n_steps, self.n_states))
@@ -373,7 +377,7 @@ class ModelSpec:
                 point = support_point(copy)
             except NotImplementedError:
                 point = copy
-            (points[variable],) = densities.with_data([point], self.model)
+            (points[variable],) = densities.with_observed_values([point], self.model)
         return points
 
     def density(self, variable: Variable) -> Variable:

@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.densities import with_observed_values
 from pymc_nshmm.spec.evaluate import Values, compile_values
 
 
@@ -33,7 +33,7 @@ class Transformed:
             else:
                 graph = transform.backward(value, *variable.owner.inputs)
             inputs = [*self.model.free_RVs, value]
-            graphs = with_data([graph], self.model)
+            graphs = with_observed_values([graph], self.model)
             self._functions[variable, forward] = compile_values(graphs, inputs, jit=False)
         return np.array(self._functions[variable, forward](known)[0], order="C")
 

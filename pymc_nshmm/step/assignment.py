@@ -43,7 +43,7 @@ def _current_conjugacy(model: pm.Model) -> Conjugacy:
     return _analyse(*key)
 
 
-def take_conjugacy(model: pm.Model) -> Conjugacy:
+def conjugacy_for_step(model: pm.Model) -> Conjugacy:
     """The analysis for a new step. The cache is emptied, so that it keeps no model alive."""
     conjugacy = _current_conjugacy(model)
     _analyse.cache_clear()

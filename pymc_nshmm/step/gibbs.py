@@ -1,4 +1,15 @@
-"""The step method that PyMC sees. It reads PyMC's point, runs a list of moves, and writes back."""
+"""The step method that PyMC sees. It reads PyMC's point, runs a list of moves, and writes back.
+
+=============================  ===============================================================
+Once for a model and its data  `_read_model`, in the constructor
+Once for a call of pm.sample   `_prepare`, in the calling process: from the constructor if PyMC
+                               builds the step, or from `_before_assignment` if the user did
+Once for a chain               `setup_chain`, and then `start`, in the chain's own process
+Once for a draw                `step`
+=============================  ===============================================================
+
+The *pivot* is one path that all chains know. Each numbers its states so as to match it.
+"""
 
 import os
 import warnings
@@ -18,7 +29,7 @@ from pymc_nshmm.inference import longest_sequence
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.model_spec import free_paths
-from pymc_nshmm.step.assignment import claims, take_conjugacy
+from pymc_nshmm.step.assignment import claims, conjugacy_for_step
 from pymc_nshmm.step.jacobian import Jacobian
 from pymc_nshmm.step.moves import MOVES
 from pymc_nshmm.step.moves.collapsed_metropolis import CollapsedMetropolis, TuningState
@@ -77,7 +88,7 @@ class SemiMarkovGibbs(BlockedStep):
     vars : list of variables, optional
         By default all that it can update.
     moves : sequence of str
-        Any of "path" (the whole path at once), "site" (each step given the others), "segment"
+        Such as "path" (the whole path at once), "site" (each step given the others), "segment"
         (each stay's state, with its boundaries held) and "swap" (two states trade all their
         parameters, which matters where priors tell them only weakly apart).
     sweeps : int, optional
@@ -145,7 +156,7 @@ class SemiMarkovGibbs(BlockedStep):
 
     def _read_model(self) -> None:
         """Split the free variables into `owned` and `others`, and precompute all that is fixed."""
-        model, conjugacy = self.model, take_conjugacy(self.model)
+        model, conjugacy = self.model, conjugacy_for_step(self.model)
         spec = conjugacy.spec
         wanted = [
             model[v] if isinstance(v, str) else model.values_to_rvs.get(v, v)
@@ -156,6 +167,7 @@ class SemiMarkovGibbs(BlockedStep):
                 f"`vars` holds {', '.join(unclaimed)}, for which SemiMarkovGibbs has no exact "
                 "update. Leave them out, and PyMC's own samplers take them."
             )
+        # No other sampler can take imputed readings, or a variable with one possible value.
         wanted += spec.missing + conjugacy.determined
         self.owned = [v for v in model.free_RVs if v in wanted]
         self.others = [v for v in model.free_RVs if v not in wanted]
@@ -210,7 +222,7 @@ class SemiMarkovGibbs(BlockedStep):
         self.alignment = Alignment(self.target, pivot=None)
         updates = self.updates if self._draws_whole_path else []
         conjugate = [variable for update in updates for variable in update.variables]
-        self.collapsed = CollapsedMetropolis(self.target, conjugate)
+        self.collapsed = CollapsedMetropolis(self.target, conjugate)  # the manual's glide
         self.schedule = schedule(
             self.target, self.updates, self._selected, self.collapsed, self.sweeps
         )
@@ -221,7 +233,7 @@ class SemiMarkovGibbs(BlockedStep):
         One that ran first would meet a path from the prior, which the data may rule out. One that
         ran last would leave the step's densities behind the stored draw.
         """
-        # The variables may be shared between instances, and then the path's comes last.
+        # If the user split the variables among several of our steps, the path's step is last.
         if ours := [step for step in samplers_in_cycle() if isinstance(step, SemiMarkovGibbs)]:
             last = max(ours, key=lambda step: step.moves_path)
             end_draws_with(last, last.start)
@@ -271,15 +283,16 @@ class SemiMarkovGibbs(BlockedStep):
     def _read(self, state: GibbsState, point: Values) -> GibbsState:
         """The state with what the caller, or other samplers, have changed in the point."""
         target = self.target
+        emissions = not self.updates  # exact updates come first, and compute their own
         # Reading back what the step itself wrote would change the last digits.
         if self._written != [point[name].tobytes() for name in self.var_names]:
-            return target.with_values(state, self._values_at(point), emissions=not self.updates)
+            return target.with_values(state, self._values_at(point), emissions=emissions)
         if not self.others:
             return state
         values = target.transformed.from_point(self.others, point, target.values(state))
         if self.moves_path:
-            return target.with_parameters(state, values, emissions=not self.updates)
-        return target.with_values(state, values, emissions=not self.updates)
+            return target.with_parameters(state, values, emissions=emissions)
+        return target.with_values(state, values, emissions=emissions)
 
     def _run_moves(self) -> dict[str, float]:
         """Make one draw's moves. Return each acceptance stat, or NaN if nothing was proposed."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from pymc.distributions.transforms import CholeskyCovTransform, log, simplex
 
-from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.densities import with_observed_values
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.step.updates.conjugacy import Conjugacy
 
@@ -37,7 +37,7 @@ class Jacobian:
             elif type(transform) is type(log):
                 self.slopes[value.name] = np.ones(shape).ravel()
             else:
-                arguments = with_data(variable.owner.inputs, model)
+                arguments = with_observed_values(variable.owner.inputs, model)
                 graphs.append(transform.log_jac_det(value, *arguments).sum())
         self._rest: Callable[[Values], list[np.ndarray]] | None = None
         if graphs:

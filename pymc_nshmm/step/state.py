@@ -17,6 +17,11 @@ class PathCounts(NamedTuple):
     n_stays: int
     longest_stay: int  # of those that can end; 0 in a plain HMM
 
+    @property
+    def width(self) -> int:
+        """How many stay lengths the tables hold."""
+        return self.tables.stays.shape[3]
+
 
 class Scratch(NamedTuple):
     """What the forward pass overwrites. All the states of one chain share it."""
@@ -34,7 +39,7 @@ class GibbsState(NamedTuple):
     """
 
     parameters: np.ndarray  # (P,) every free variable but the path, untransformed; see `Layout`
-    path: np.ndarray  # (T,) integers
+    path: np.ndarray  # (T,) integers, with the sequences end to end at `chain.bounds`
     log_emissions: np.ndarray  # (T, N), and -inf where `known_states` rules a state out
     chain: Parameters  # the initial probabilities, weights and durations, as numbers
     counts: PathCounts

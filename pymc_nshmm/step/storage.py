@@ -7,7 +7,7 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_nshmm.inference import require_room_to_sample
 from pymc_nshmm.memory import readable, require_memory
-from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.densities import with_observed_values
 from pymc_nshmm.spec.evaluate import evaluate
 from pymc_nshmm.step.moves import Move
 from pymc_nshmm.step.target import Target
@@ -34,7 +34,7 @@ def check_storage(target: Target, call: SampleCall) -> None:
     stored = [v for v in following if v.name in names]
     if not call.stores_in_memory or not stored:
         return
-    one_draw = evaluate(with_data(stored, model), target.conjugacy.example)
+    one_draw = evaluate(with_observed_values(stored, model), target.conjugacy.example)
     per_draw = sum(value.nbytes for value in one_draw)
     # PyMC allocates the tuning draws too, and then copies the others.
     needed = per_draw * call.chains * (call.tune + 2 * call.draws)

@@ -18,7 +18,7 @@ class LogPrior(NamedTuple):
     """The terms of the joint density that do not involve the path."""
 
     density: float  # in the variables' own units
-    jacobian: float  # added to it, this frees the conjugate variables of their units
+    jacobian: float  # of the conjugate variables' transforms to an unbounded scale, such as logs
 
 
 class Target:
@@ -29,6 +29,8 @@ class Target:
     spec : ModelSpec
     n_steps, n_states : int
     known_states : (T,) array with -1 where unknown, or empty
+    likelihood, chain_term
+        Turn values into `GibbsState.log_emissions` and `GibbsState.chain`.
     conjugacy : Conjugacy
         The variables that have an exact update.
     layout : Layout
@@ -80,10 +82,11 @@ class Target:
 
         The log emissions are most of the cost. A caller that goes straight on to exact updates,
         which replace them unread, may pass ``emissions=False`` to get a table with no rows.
+        No move is handed such a state but `ExactUpdates`.
         """
         path, chain, counts = state.path, self.chain_term.parameters(values), state.counts
         if sums_over_unseen_ages(chain):
-            counts = count_path(chain, path, counts.tables.stays.shape[3])
+            counts = count_path(chain, path, counts.width)
         table = self._log_emissions(values) if emissions else np.empty((0, self.n_states))
         parameters = self.layout.flatten(values)
         return GibbsState(parameters, path, table, chain, counts, np.nan, state.scratch)
@@ -96,7 +99,7 @@ class Target:
         It keeps its `log_likelihood`, unless the pass that drew the path has just found it.
         """
         parameters, _, table, chain, old_counts, known, scratch = state
-        counts = count_path(chain, path, old_counts.tables.stays.shape[3])
+        counts = count_path(chain, path, old_counts.width)
         if log_likelihood is None:
             log_likelihood = known
         return GibbsState(parameters, path, table, chain, counts, log_likelihood, scratch)

@@ -9,7 +9,7 @@ from matplotlib import pyplot
 from scipy import stats
 
 import pymc_nshmm as ns
-from pymc_nshmm.builder.families import FAMILIES, Call, Family, Prior, plus
+from pymc_nshmm.builder.families import FAMILIES, Call, Family, Prior, plus, times
 from pymc_nshmm.spec.emissions.counted import COUNTED, Counted
 from pymc_nshmm.spec.model_spec import read_model
 from tests.posterior.tiny import prior_trace
@@ -56,7 +56,14 @@ NEW = {
         lambda p, z, shift: Call(pm.Laplace, mu=plus(p["mean"][z], shift), b=p["b"][z]),
         real_valued=True,
     ),
+    "zero_inflated_poisson": Family(
+        lambda s: {"rate": SPREAD, "psi": SHARE},
+        lambda p, z, shift: Call(pm.ZeroInflatedPoisson, p["psi"][z], times(p["rate"][z], shift)),
+        accepts=lambda values: (values >= 0) & (values % 1 == 0),
+        support="whole numbers from 0",
+    ),
 }
+OF_COUNTS = {"zero_inflated_poisson"}  # the others get readings between 0 and 1
 
 
 def frame():
@@ -69,6 +76,8 @@ def frame():
 def test_every_tool_works_with_a_new_family(name, monkeypatch):
     monkeypatch.setitem(FAMILIES, name, NEW[name])
     data, lags = frame(), int(NEW[name].real_valued)
+    if name in OF_COUNTS:
+        data["y"] = np.floor(8 * data["y"])
     whole = ns.build_model(data, 2, emissions=name, covariates="x", lags=lags)
     idata, model = prior_trace(whole), ns.with_data(whole, data[:50])
 
@@ -76,7 +85,8 @@ def test_every_tool_works_with_a_new_family(name, monkeypatch):
     expected = ns.state_probabilities(idata, "filtered", model=whole)[50:]
     np.testing.assert_allclose([live.update(row) for _, row in data[50:].iterrows()], expected)
     ahead = ns.forecast(idata, 10, future=data[50:], samples=30, model=model)["y"].values
-    assert np.isfinite(ahead).all() and len(np.unique(ahead)) == ahead.size
+    assert np.isfinite(ahead).all()
+    assert len(np.unique(ahead)) >= (5 if name in OF_COUNTS else ahead.size)
     residuals = ns.pseudo_residuals(idata, model=whole)
     np.testing.assert_array_equal(np.isfinite(residuals), data["y"].notna())
     ns.plot_states(idata, model=model)

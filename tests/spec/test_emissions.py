@@ -6,7 +6,7 @@ from pytensor.graph.traversal import ancestors
 from scipy import stats
 
 from pymc_nshmm.spec import densities
-from pymc_nshmm.spec.emissions.symbolic import Emissions
+from pymc_nshmm.spec.emissions.symbolic import StepwiseDensity
 from pymc_nshmm.spec.evaluate import evaluate
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
@@ -32,7 +32,7 @@ def build(likelihood, n_steps=T):
 
 def table_of(model, n_steps, name="y"):
     density = densities.log_density(model[name], model, densities.droppable_missing(model))
-    return Emissions(density, model["z"], n_steps, VALUES, name).table(N).T
+    return StepwiseDensity(density, model["z"], n_steps, VALUES, name).table(N).T
 
 
 def assert_reproduces_logp(model, table):

@@ -27,6 +27,7 @@ Y, CENTRES = np.array([-0.8, 0.1, 0.9, 1.1, -0.3]), np.array([-0.6, 0.0, 0.7])
 CHAINS = {
     "plain": (),
     "markov": ("lengths", "markov"),
+    "sequences": ("lengths",),
     "by_age": ("by_age",),
     "stationary": ("stationary", "group"),
     "everything": MIXES[-1],
@@ -35,7 +36,8 @@ CHAINS = {
 
 def problem(name, spread=0.0):
     """A model whose means have this prior spread, every path, and its posterior probability."""
-    distribution, arguments, oracle = make_case(CHAINS[name], seed=1)
+    seed = 2 if name == "sequences" else 1  # lengths of 3 and 2, or else of 1 and 4
+    distribution, arguments, oracle = make_case(CHAINS[name], seed=seed)
     with pm.Model() as model:
         mu = pm.Normal("mu", CENTRES, spread) if spread else pt.constant(CENTRES)
         pm.Normal("y", mu[distribution("z", **arguments)], observed=Y)
@@ -46,14 +48,20 @@ def problem(name, spread=0.0):
     return model, paths.astype(np.int64), softmax(joint)
 
 
-@pytest.mark.parametrize("move", [name for name, move in MOVES.items() if move.redraws_path])
+@pytest.mark.parametrize("move", MOVES)
 @pytest.mark.parametrize("name", CHAINS)
 def test_a_move_leaves_the_posterior_invariant(name, move):
+    """A move that changes little is repeated, so that its errors add up."""
     model, paths, probabilities = problem(name)
-    step = make_step(model, moves=move, sweeps=2)
-    before = paths[np.random.default_rng(0).choice(len(paths), 3000, p=probabilities)]
-    after = np.array([step.step({"z": path})[0]["z"] for path in before])
-    assert (after != before).any(axis=1).mean() > 0.02
+    target, rng = make_step(model).target, np.random.default_rng(0)
+    kernel, random, whole = MOVES[move](target), Randomness.of(rng), MOVES[move].redraws_path
+    before, after = paths[rng.choice(len(paths), 3000, p=probabilities)], []
+    for path in before:
+        state = target.new_state({"z": path})
+        for _ in range(2 if whole else 4):
+            state = kernel(state, random).state
+        after.append(state.path)
+    assert not whole or (after != before).any(axis=1).mean() > 0.02
     assert_frequencies(paths, probabilities, after)
 
 
@@ -110,15 +118,19 @@ def test_a_move_keeps_parameters_and_path_jointly(move, observed):
     def features(state):
         values, z = target.values(state), state.path
         along_path = [values[name][z] for name in ["eps", "mu"] if name in values]
-        parts = [state.parameters, z, z[1:] == z[:-1], *along_path, target.log_joint(state)]
-        return np.concatenate(parts, axis=None)
+        parts = {"parameters": state.parameters, "z": z, "repeats": z[1:] == z[:-1]}
+        return parts | {"along the path": along_path, "log joint": target.log_joint(state)}
+
+    def flat(state):
+        return np.concatenate(list(features(state).values()), axis=None)
 
     for values in draws:
         state = target.new_state(values)
-        changes.append(features(kernel(state, random).state) - features(state))
+        changes.append(flat(kernel(state, random).state) - flat(state))
     if observed:  # without readings, a move of their parameters has nothing to do
         assert np.any(changes, axis=1).mean() > 0.03
-    assert_averages(changes * (likelihoods / likelihoods.mean())[:, None], 0)
+    names = [f"{key}[{k}]" for key, x in features(state).items() for k in range(np.size(x))]
+    assert_averages(changes * (likelihoods / likelihoods.mean())[:, None], 0, names=names)
 
 
 def arrays(state):

@@ -7,7 +7,7 @@ parameters, rows
 distribution
     Log density, draws and cdf of any PyMC distribution at arrays of parameters.
 observed
-    An observed variable's readings and parameters over the old steps.
+    An observed variable's readings and parameters over the fitted steps.
 written
     The `Emission` of a hand-written variable. That of `build_model` is in ``builder/``.
 symbolic, likelihood

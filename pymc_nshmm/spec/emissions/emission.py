@@ -44,9 +44,10 @@ class Ahead(NamedTuple):
 class Emission(ABC):
     """The distribution, given the state, of one observed variable or one block of columns.
 
-    At the old steps everything is read from the model's graph: the readings and their cdf are in
+    At the fitted steps everything is read from the model's graph: the readings and their cdf are in
     `observed`, and the sufficient statistics in `recognised`. At new steps a subclass says what the
-    parameters are, and `log_density` and `simulate` do the rest. Shapes below are over D posterior
+    parameters are, and `log_density` and `simulate` do the rest. `WrittenEmission` reads them from
+    the graph, and the builder's `BuiltEmission` from a `Family`. Shapes below are over D posterior
     draws, N states, S sequences and the C channels of one reading.
 
     Attributes
@@ -96,14 +97,16 @@ class Emission(ABC):
 
     @abstractmethod
     def random_variable(self, parameters: dict[str, Variable]) -> Variable:
-        """Return the distribution, given `new_parameters` that have any three leading axes.
+        """Return the distribution, given `new_parameters` at chosen draws, states and steps.
+
+        Their three leading axes broadcast against each other, and index independent readings.
 
         Where the earlier readings are known they are added as "history", (..., lags * C).
         """
 
     @cached_property
     def observed(self) -> list[Observed]:
-        """The readings and the distribution of each of the `variables`, over the old steps."""
+        """The readings and the distribution of each of the `variables`, over the fitted steps."""
         return [Observed(variable, self.spec) for variable in self.variables]
 
     @property
@@ -189,9 +192,9 @@ class Emission(ABC):
     def _at(
         self, parameters: Values, states: np.ndarray, places: np.ndarray, history: np.ndarray
     ) -> tuple[Distribution, Values]:
-        """The distribution, and its parameters, of (D, K, R) states at (R,) places among new steps.
+        """The distribution and its parameters, for K paths of states at R places among new steps.
 
-        `history` broadcasts to (D, K, R, lags, C).
+        `states` is (D, K, R), `places` is (R,), and `history` broadcasts to (D, K, R, lags, C).
         """
         draws = np.arange(len(states))[:, None, None]
         given = {

@@ -1,4 +1,4 @@
-"""An observed variable over the old steps: its readings, and its distribution in every state."""
+"""An observed variable over the fitted steps: its readings, and its distribution in every state."""
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence

@@ -10,7 +10,7 @@ from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.basic import Variable
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
-from pymc_nshmm.spec.densities import droppable_missing, log_density, with_data
+from pymc_nshmm.spec.densities import droppable_missing, log_density, with_observed_values
 from pymc_nshmm.spec.emissions.parameters import parameters_of
 from pymc_nshmm.spec.evaluate import Values, evaluate
 from pymc_nshmm.spec.locality import element_steps
@@ -99,7 +99,7 @@ class Rows:
         elif is_masked and as_written:
             self.data = self._with_holes(variable, present)
             tensors = tuple(map(_before_masking, tensors))
-        self.parameters = with_data(tensors, self.model)
+        self.parameters = with_observed_values(tensors, self.model)
         totals = [
             tensor.sum(tuple(range(-ndim, 0))) if ndim else tensor
             for tensor, ndim in zip(self.parameters, self.core_ndims, strict=True)

@@ -16,7 +16,7 @@ from pymc_nshmm.spec.operations import Arithmetic, Layout, copied_from, is_affin
 from pymc_nshmm.spec.path_graph import PathGraph
 
 
-class Emissions:
+class StepwiseDensity:
     """One variable's log density, proven to be a sum of terms that each involve one step.
 
     Parameters

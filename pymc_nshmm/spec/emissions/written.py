@@ -141,7 +141,7 @@ class _Continuation:
         self._renew = compile_values(renewed, [*free, *data], jit=False)
         self._old = compile_values([graphs[k] for k in self._carried], free, jit=False)
         # The new rows are repeated to a length that is neither 1 nor the old one. An array that
-        # was left at the old steps then cannot pass unnoticed.
+        # was left at the fitted steps then cannot pass unnoticed.
         length = self._n_new + 1 if self._n_new + 1 != len(observed.steps) else self._n_new + 2
         self._padding = np.resize(np.arange(self._n_new), length)
         old_sequences = np.searchsorted(np.cumsum(lengths), observed.steps, side="right")
@@ -172,7 +172,7 @@ class _Continuation:
         return parameters | dict(zip(self._renewed, unpadded, strict=True))
 
     def _carry_on(self, parameter: np.ndarray) -> np.ndarray:
-        """Take a parameter from the old steps to the new, if it is constant in each sequence."""
+        """Take a parameter from the fitted steps to the new, if it is constant in each sequence."""
         old = self._observed.on_the_path(self._observed.time_first(parameter))
         if old.shape[1] == 1:
             return old

@@ -29,7 +29,7 @@ class Move(ABC):
     stat : str or None
         The sample stat that holds its accepted over its proposed, both summed over a draw.
     redraws_path : bool
-        Whether it is a sampler of the path. `moves` must hold at least one such.
+        Whether it alone can reach every path. `moves` must hold at least one such.
     needs_whole_tables : bool
         Whether it tabulates stays as long as the series, for which memory is checked first.
     """

@@ -8,7 +8,7 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
 from scipy.optimize import minimize
 
-from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.densities import with_observed_values
 from pymc_nshmm.spec.evaluate import Values, compile_values, substitute
 from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.spec.transformed import Transformed
@@ -27,7 +27,7 @@ class Optimiser:
         for variable, free in zip(variables, self.free, strict=True):
             natural[variable] = free
             if (transform := model.rvs_to_transforms[variable]) is not None:
-                arguments = with_data(variable.owner.inputs, model)
+                arguments = with_observed_values(variable.owner.inputs, model)
                 natural[variable] = transform.backward(free, *arguments)
                 density += transform.log_jac_det(free, *arguments).sum()
         (density,) = substitute([density], natural, keep=model.free_RVs)

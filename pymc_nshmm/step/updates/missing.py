@@ -10,7 +10,7 @@ from pymc.distributions.distribution import PartialObservedRV
 from pymc.pytensorf import find_rng_nodes, replace_rng_nodes
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.spec.densities import log_density, with_data
+from pymc_nshmm.spec.densities import log_density, with_observed_values
 from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate, substitute, unnamed_copy
 from pymc_nshmm.spec.model_spec import ModelSpec
 
@@ -31,7 +31,7 @@ class MissingChannels:
         self.entries = (*rows, order)
         self.pairs = (*(index[..., None] for index in rows), order[..., None], order[:, None])
         self.readings, self.absent = readings[self.entries], absent[self.entries]
-        parameters = with_data(whole.owner.op.dist_params(whole.owner), model)
+        parameters = with_observed_values(whole.owner.op.dist_params(whole.owner), model)
         self.parameters = compile_values(parameters, model.free_RVs, jit=False)
 
     def redraw(self, values: Values, rng: np.random.Generator) -> float:
@@ -53,7 +53,7 @@ class MissingReadings:
     def __init__(self, variable: Variable, spec: ModelSpec) -> None:
         model, self.name = spec.model, variable.name
         inputs = {free: free.type(name=free.name) for free in model.free_RVs}
-        draw = substitute(with_data([unnamed_copy(variable)], model), inputs)
+        draw = substitute(with_observed_values([unnamed_copy(variable)], model), inputs)
         self.inputs = [free.name for free in inputs]
         (draw,) = replace_rng_nodes(draw)
         (density,) = substitute([_conditional_density(variable, spec)], inputs | {variable: draw})

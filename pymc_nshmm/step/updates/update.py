@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.randomness import Randomness
-from pymc_nshmm.spec.densities import with_data
+from pymc_nshmm.spec.densities import with_observed_values
 from pymc_nshmm.spec.dependence import value_parents
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.model_spec import ModelSpec
@@ -52,7 +52,7 @@ def hyperparameters(
     variable: Variable, spec: ModelSpec, example: Values, convert: Callable[..., Any]
 ) -> Callable[[Values], Any]:
     """`convert` of the parameters of a variable's prior, computed once if they are fixed."""
-    parameters = with_data(variable.owner.op.dist_params(variable.owner), spec.model)
+    parameters = with_observed_values(variable.owner.op.dist_params(variable.owner), spec.model)
     function = compile_values(parameters, spec.model.free_RVs, jit=False)
     if value_parents(parameters):
         return lambda values: convert(*function(values))
