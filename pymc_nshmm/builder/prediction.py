@@ -89,6 +89,6 @@ class BuiltEmission(Emission):
         if values is None or np.isnan(values).any():
             raise ValueError(
                 f"The covariate {name!r} is missing at a new step. Give the covariates in future= "
-                "or with each live reading, or forecast with observations=False."
+                "or with each live reading. A forecast needs none with observations=False."
             )
         return values

@@ -1,7 +1,8 @@
 """Filter a feed one reading at a time."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Set
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -85,9 +86,10 @@ class LiveFilter:
         Parameters
         ----------
         reading : scalar, array, dict or None
-            A dict goes by the names of observed variables or, after `build_model`, of columns,
-            covariates and the group included. None or NaN is a step with no reading: pass one for
-            every step of a gap. After `build_model`, a row whose stamp skips steps is refused.
+            A dict goes by the names of observed variables or, after `build_model`, of columns. It
+            may hold the covariates too, and a built model's group. None or NaN is a step with no
+            reading: pass one for every step of a gap. After `build_model`, a row whose stamp skips
+            steps is refused.
         future : dict, optional
             The covariates at this step, by the name of their ``pm.Data`` or column.
         group : optional
@@ -106,10 +108,13 @@ class LiveFilter:
         readings = {emission: emission.encode(row) for emission in self._emissions}
         self._now = self._chains.advance(self._now, self._log_emissions(readings, ahead), number)
         # Only now, so that a refused reading does not become a lag of the next.
-        for emission, latest in readings.items():
-            self._histories[emission] = pushed(self._histories[emission], latest[None])
+        self._histories = {e: pushed(self._histories[e], readings[e][None]) for e in readings}
         self._stamp, self._since = (self._stamp, self._since + 1) if stamp is None else (stamp, 0)
         return pd.Series(self._chains.probabilities(self._now), fit.states, name="probability")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # An update replaces what it changes, and the rest belongs to the fit.
+        return copy(self)
 
     def _log_emissions(self, readings: dict[Emission, np.ndarray], future: Future) -> np.ndarray:
         """The (draws, N) log density of the next step, given each emission's (C,) reading."""
@@ -151,9 +156,11 @@ class LiveFilter:
             row = dict(reading.items())
         elif is_one_array or not pd.api.types.is_list_like(reading):
             row = dict.fromkeys(keys[:1], reading)
-        else:
+        elif self._fit.spec.channels and not isinstance(reading, Set):
             values = list(reading)
             row = dict(zip(keys, values, strict=True)) if len(values) == len(keys) else {}
+        else:  # only a table's columns have an order that the user knows
+            raise ValueError(f"`reading` must be a dict of {keys}; None if missing.")
         if any(key not in row for key in keys):
             raise ValueError(f"`reading` must give each of the channels {keys}; None if missing.")
         return row
@@ -167,6 +174,12 @@ class LiveFilter:
         known = [*held, *self._keys, *inputs.other_columns]
         known += [inputs.sequence_column, inputs.time_column]
         unknown = [name for name in row if name not in known]
+        if unknown and not self._fit.spec.channels:
+            raise ValueError(
+                f"The reading has {unknown}, but the model takes only {self._keys + inputs.names}. "
+                "Correct the names or drop them, and pass the chain's group as group=."
+            )
+        # A row of a table may have more columns than the model uses, if it lacks none.
         if unknown and (absent := [name for name in inputs.names if name not in held | given]):
             raise ValueError(
                 f"The reading has {unknown}, which the model does not use, and lacks {absent}. "
@@ -186,6 +199,8 @@ class LiveFilter:
         if timeline.step is None:
             return None
         if isinstance(reading, Mapping | pd.Series) and name is not None and name in reading:
+            if pd.isna(reading[name]):
+                raise ValueError(f"The reading's {name!r} is missing. Give it, or leave it out.")
             stamp = read_stamps(pd.Index([reading[name]]), timeline.index)[0]
         elif isinstance(reading, pd.Series) and is_dated(timeline.index):
             stamp = reading.name if isinstance(reading.name, type(timeline.index[0])) else None

@@ -243,5 +243,8 @@ def _node_for_numpy(node: Apply, inputs: list[Variable]) -> list[Variable]:
     if isinstance(elementwise, ps.Clip):
         value, lower, upper = inputs
         return [pt.minimum(pt.maximum(value, lower), upper).astype(node.outputs[0].dtype)]
+    if isinstance(elementwise, ps.Add | ps.Mul) and len(inputs) > 2:
+        # NumPy would combine the first two in their own type, which may overflow or be boolean.
+        inputs = [inputs[0].astype(node.outputs[0].dtype), *inputs[1:]]
     # With the old types: inferred afresh, they would lose lengths that came from fixed operands.
     return Apply(op, inputs, [output.type() for output in node.outputs]).outputs

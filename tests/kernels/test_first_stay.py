@@ -28,16 +28,22 @@ def test_tables_stay_narrow_once_it_is_gone():
 
 @pytest.mark.parametrize(
     "durations",
-    [pm.Weibull.dist([0.3, 2], 5), pm.LogNormal.dist(1, [3, 0.5]), pm.Poisson.dist([900, 5])],
-    ids=["weibull", "lognormal", "poisson"],
+    [
+        pm.Weibull.dist([0.3, 2], 5),
+        pm.LogNormal.dist(1, [3, 0.5]),
+        pm.Poisson.dist([900, 5]),
+        pm.Poisson.dist([30, 5]),
+        pm.Gamma.dist([4, 2], 0.1),
+        pm.Weibull.dist(1.5, [200, 5]),
+    ],
+    ids=["weibull", "lognormal", "poisson", "short poisson", "gamma", "rising weibull"],
 )
 @pytest.mark.parametrize("setback", [10, 30, 45, 70])
 def test_a_first_stay_that_falls_behind_and_then_outlasts_the_rest(durations, setback):
     table = np.zeros((600, 2))
     table[20, 0], table[21:, 1] = -setback, -50
     chain = ongoing(durations, len(table))
-    p = chain.parameters
-    unpruned = chain._forward(p, table, False, 0.0)[1].log_likelihoods
+    unpruned = chain._forward(table, negligible=0.0)[1].log_likelihoods
     assert chain.log_likelihood(table) == pytest.approx(unpruned.item(), abs=1e-11)
 
 

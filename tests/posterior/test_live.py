@@ -1,3 +1,5 @@
+from copy import copy, deepcopy
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -137,3 +139,42 @@ def test_a_built_feed_uses_or_refuses_all_of_a_row():
     fed = [live.update(row["y"], future={"x": row["x"]}, group=row["shift"])]
     fed += [live.update(row) for _, row in frame[21:].iterrows()]
     np.testing.assert_allclose(fed, expected[20:], atol=1e-10)
+
+
+def test_a_long_gap_does_not_keep_the_first_stay():
+    with pm.Model():
+        stays = {"durations": pm.Poisson.dist([10.0] * 3), "first_stay": "ongoing"}
+        z = ns.SemiMarkovChain("z", np.ones(3) / 3, (1 - np.eye(3)) / 2, shape=2, **stays)
+        pm.Normal("y", pm.Normal("mu", shape=3)[z], observed=[0.0, 1.0])
+        live = ns.LiveFilter(trace(mu=MEANS), resume=True)
+    for _ in range(300):
+        live.update(None)
+    assert live._now.ages.max() < 60
+
+
+def test_a_written_feed_ignores_nothing_and_guesses_no_order():
+    with pm.Model():
+        z = ns.MarkovChain("z", np.ones(3) / 3, 0.1 + 0.7 * np.eye(3), shape=2)
+        mean = pm.Normal("mu", shape=3)[z]
+        for name in "ba":
+            pm.Normal(name, mean, observed=[0.0, 1.0])
+        live = ns.LiveFilter(trace(mu=MEANS))
+    for reading in ({"a": 1.0, "b": 0.0, "group": 1}, pd.Series(0.0, list("abc"))):
+        with pytest.raises(ValueError, match="takes only"):
+            live.update(reading)
+    for reading in ([1.0, 0.0], {1.0, 0.0}):
+        with pytest.raises(ValueError, match="must be a dict"):
+            live.update(reading)
+
+
+@pytest.mark.parametrize("duplicate", [copy, deepcopy])
+def test_a_copy_of_a_feed_goes_its_own_way(duplicate):
+    frame = channels_with_holes()
+    whole = ns.build_model(frame, 2, lags=1)
+    idata = prior_trace(whole)
+    live = ns.LiveFilter(idata, resume=True, model=ns.with_data(whole, frame[:4]))
+    twin = duplicate(live)
+    twin.update(frame.iloc[0])
+    expected = ns.state_probabilities(idata, "filtered", model=whole)[4]
+    for feed in (duplicate(live), live):
+        np.testing.assert_allclose(feed.update(frame.iloc[4]), expected)

@@ -105,3 +105,9 @@ def test_unit_axes_from_a_computed_shape_still_broadcast():
     x = pt.tensor("x", shape=(1, 3))
     function = compile_values([x.reshape((x.shape[0], -1)) * np.ones((2, 3))], [x], jit=False)
     assert function({"x": np.ones((1, 3))})[0].shape == (2, 3)
+
+
+def test_a_sum_or_product_of_several_is_taken_in_the_type_of_its_result():
+    flag, small = pt.constant(np.array([True])), pt.constant(np.int8([100]))
+    total, product = evaluate([pt.add(flag, flag, 0.5), pt.mul(small, small, 2.0)], {})
+    assert (total, product) == (2.5, 20_000)

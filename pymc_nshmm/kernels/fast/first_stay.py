@@ -5,9 +5,10 @@ L on. A stay of age a <= L that began in view has P(a) and S(a). The named famil
 rising and R(x) / (x S(x)) falling, for the hazard h. So at any later step of the sequence, the
 first stay's weight is at most the other's times
 
-    max(S(a) / P(a), R(a) / S(a)) * (the sequence's length) ** 2,
+    max(S(a) / P(a), R(a) / S(a)) * (the sequence's length) ** 2 * min(Q(L) / Q(a), 1).
 
-where the second factor of the length allows for shifts and for rounding to whole steps.
+The second factor of the length allows for shifts and for rounding to whole steps. Q is the
+envelope of `tables`: it bounds P(L + k) / P(a + k) for every k, and so that ratio of their sums.
 """
 
 from pymc_nshmm.kernels.fast.convolution import TIME_BLOCK
@@ -35,7 +36,7 @@ def _is_negligible(
         interval *= 2
     if blocks % interval:
         return False
-    table, run = tables.stays[g, state], 1.0
+    table, envelope, run = tables.stays[g, state], tables.envelope[g, state], 1.0
     length = float(max(stop - start, m.horizon))
     first = times(times(m.first[step, state], m.emissions[step, state]), length**2)
     for begin in range(step, m.oldest[step, state] - 1, -1):
@@ -44,10 +45,12 @@ def _is_negligible(
         if d + 1 < tables.weights.shape[1] or group_at(tables.stays, tables.group, begin) != g:
             continue
         allowance = times(times(m.entry[begin, state], run), negligible)
+        decay = over(envelope[step - start], envelope[d])  # 0 where the envelope gives no bound
+        bound = times(first, decay) if decay != 0 and less(decay, 1.0) else first
         if (
             table[PMF, d] != 0
-            and less(times(first, over(table[SURVIVAL, d], table[PMF, d])), allowance)
-            and less(times(first, over(table[RESIDUAL, d], table[SURVIVAL, d])), allowance)
+            and less(times(bound, over(table[SURVIVAL, d], table[PMF, d])), allowance)
+            and less(times(bound, over(table[RESIDUAL, d], table[SURVIVAL, d])), allowance)
         ):
             return True
     return False

@@ -40,15 +40,14 @@ class StayList(NamedTuple):
 def new_messages(p: Parameters | Tables, predict: bool, horizon: int = 0) -> Messages:
     """Unfilled messages. Those that this chain, or `predict`, does not need have no rows."""
     steps, states = p.bounds[-1], p.initial.shape[1]
-    # One allocation is reused from call to call, where several go back to the system.
+    # One allocation is reused from call to call, where several go back to the system. A plain HMM
+    # never touches the rows of `end` and `oldest`, so they take no memory.
+    size = steps * states
+    block = np.empty(3 * size + (size + 1) // 2)  # a float has room for two of `oldest`
+    wide = block[: 3 * size].reshape(3, steps, states)
+    end, oldest = wide[2], block[3 * size :].view(np.int32)[:size].reshape(steps, states)
     if p.markov:
-        wide = np.empty((2, steps, states))
-        end, oldest = wide[1][:0], np.empty((0, states), np.int32)
-    else:
-        size = steps * states
-        block = np.empty(3 * size + (size + 1) // 2)  # a float has room for two of `oldest`
-        wide = block[: 3 * size].reshape(3, steps, states)
-        end, oldest = wide[2], block[3 * size :].view(np.int32)[:size].reshape(steps, states)
+        end, oldest = end[:0], oldest[:0]
     first = np.empty((steps if p.ongoing else 0, states))
     if not predict:
         predicted = np.empty((0, states))
