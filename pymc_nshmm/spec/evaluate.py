@@ -17,6 +17,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.rewriting.basic import SequentialGraphRewriter
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.shape import Shape
 
@@ -26,6 +27,9 @@ from pymc_nshmm.upstream.precompile import precompile
 
 Values = dict[str, np.ndarray]
 """The untransformed value of each free variable, by name, as in ``idata.posterior``."""
+
+# With an empty list of rewrites. Given None, PyTensor would search its database for every graph.
+UNCOMPILED = Mode(linker="py", optimizer=SequentialGraphRewriter())
 
 
 def unnamed_copy(variable: Variable) -> Variable:
@@ -212,7 +216,7 @@ def _python_function(inputs: list[Variable], outputs: list[Variable]) -> Callabl
     return pytensor.function(
         list(stand_ins.values()),
         _for_numpy(outputs, dict(stand_ins)),
-        mode=Mode(linker="py", optimizer=None),
+        mode=UNCOMPILED,
         on_unused_input="ignore",
         trust_input=True,
     )

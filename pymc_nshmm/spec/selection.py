@@ -188,4 +188,8 @@ class Pool:
             if source.power != 1:
                 root = np.linalg.inv(root) if self.matrices else root.astype(float) ** source.power
             parts.append(root.ravel())
-        return parts[0].astype(float, copy=False) if len(parts) == 1 else np.concatenate(parts)
+        return (
+            parts[0].astype(float, copy=False)
+            if len(parts) == 1
+            else np.concatenate(parts, dtype=float)
+        )

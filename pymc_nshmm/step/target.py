@@ -46,6 +46,7 @@ class Target:
         self.spec = spec = conjugacy.spec
         self.likelihood, self.chain_term = conjugacy.likelihood, conjugacy.chain_term
         self.n_steps, self.n_states = self.likelihood.shape
+        self._no_table = np.empty((0, self.n_states))
         self.known_states = self.chain_term.known_states
         parameters = [variable for variable in spec.model.free_RVs if variable is not spec.path]
         self.layout = Layout(parameters, conjugacy.example)
@@ -56,13 +57,13 @@ class Target:
         if others := [v for v in spec.independent if v not in conjugacy.variables]:
             self._other_priors = compile_values([spec.log_density(others)], spec.model.free_RVs)
 
-    def new_state(self, values: Values) -> GibbsState:
-        """A chain's first state, from the value of every free variable."""
+    def new_state(self, values: Values, *, emissions: bool = True) -> GibbsState:
+        """A chain's first state, from the value of every free variable. See `with_parameters`."""
         path, chain = values[self.spec.path.name], self.chain_term.parameters(values)
         return GibbsState(
             parameters=self.layout.flatten(values),
             path=path,
-            log_emissions=self._log_emissions(values),
+            log_emissions=self._log_emissions(values) if emissions else self._no_table,
             chain=chain,
             counts=count_path(chain, path),
             log_likelihood=np.nan,
@@ -87,7 +88,7 @@ class Target:
         path, chain, counts = state.path, self.chain_term.parameters(values), state.counts
         if sums_over_unseen_ages(chain):
             counts = count_path(chain, path, counts.width)
-        table = self._log_emissions(values) if emissions else np.empty((0, self.n_states))
+        table = self._log_emissions(values) if emissions else self._no_table
         parameters = self.layout.flatten(values)
         return GibbsState(parameters, path, table, chain, counts, np.nan, state.scratch)
 

@@ -56,17 +56,20 @@ def _fill_envelope(pmf: np.ndarray, limit: float, weight_ages: int, envelope: np
     to drop another: up to the last age at which P is zero, and at the ages below `weight_ages`,
     which leave by weights of their own.
     """
-    slope, top = from_float(limit), 1.0
+    # Going from old to young, Q grows by the reciprocal of the slope: a product is the faster.
+    growth, top = over(1.0, from_float(limit)), 1.0  # 0 stands for no limit yet
     envelope[pmf.size - 1] = 1.0
     for d in range(pmf.size - 1, 0, -1):
         if pmf[d - 1] == 0:
             break  # after a gap, which may end past the table, a stay can regain without bound
-        ratio = over(pmf[d], pmf[d - 1])
-        slope = ratio if less(slope, ratio) else slope
-        envelope[d - 1] = over(envelope[d], slope)
+        ratio = over(pmf[d - 1], pmf[d])
+        if growth == 0 or (ratio != 0 and less(ratio, growth)):
+            growth = ratio
+        envelope[d - 1] = times(envelope[d], growth)
         top = envelope[d - 1] if less(top, envelope[d - 1]) else top
+    scale = over(1.0, top)
     for d in range(pmf.size):
-        envelope[d] = over(envelope[d], top) if d + 1 >= weight_ages else 0.0
+        envelope[d] = times(envelope[d], scale) if d + 1 >= weight_ages else 0.0
 
 
 @register_jitable

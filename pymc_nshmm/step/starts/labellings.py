@@ -115,8 +115,9 @@ def rearrangements(
     and the most promising splits come first.
     """
     n, table = table.shape[1], np.nan_to_num(table).clip(-1e9)
-    fit = np.array([np.bincount(path, table[:, state], n) for state in range(n)]).T
+    fit = np.array([np.bincount(path, column, n) for column in table.T]).T
     loss = np.diag(fit)[:, None] - fit + np.diag(np.full(n, np.inf))
+    del table  # a generator would hold it while every labelling is fitted
     splits = []
     for state in range(n):
         steps = np.flatnonzero(path == state)

@@ -109,16 +109,19 @@ class SearchSpace:
 
 
 class Search:
-    """One search from `start`, which leaves the variables in `held` as they are."""
+    """One search from `values`, which leaves the variables in `held` as they are."""
 
     def __init__(
-        self, space: SearchSpace, start: GibbsState, held: Collection[Variable], random: Randomness
+        self, space: SearchSpace, values: Values, held: Collection[Variable], random: Randomness
     ) -> None:
-        self.space, self.start, self.random = space, start, random
+        self.space, self.random = space, random
         self.target = target = space.target
         # An ordered variable needs an initial value just to be valid, so that says nothing.
         held = [variable for variable in held if variable not in space.ordered]
-        self.held = {v.name: target.values(start)[v.name] for v in held}
+        self.held = {v.name: values[v.name] for v in held}
+        # Clusters are named after the start's log emissions only if the names matter.
+        self.any_names_do = target.symmetry.complete and not held
+        self.start = start = target.new_state(values, emissions=not self.any_names_do)
         updates = target.conjugacy.updates([v for v in target.conjugacy.variables if v not in held])
         self.chain_updates = [u for u in updates if u.variables[0] in space.chain_parents]
         self.emission_updates = [u for u in updates if u not in self.chain_updates]
@@ -141,7 +144,7 @@ class Search:
         state = target.with_values(self.start, values)
         if self.best_score == -np.inf:
             return redraw_path(target, state, self.random)  # says where the data are impossible
-        if self.held or target.symmetry.complete:
+        if self.held or self.any_names_do:
             return state
         return self._best_numbering(state)
 
@@ -175,7 +178,7 @@ class Search:
         if self.space.ordered:
             by_spread = rng.random() < 0.3
             return np.argsort(self.space.sorted_states(labels, by_spread))[labels]
-        if self.target.symmetry.complete and not self.held:
+        if self.any_names_do:
             return labels
         return name_clusters(labels, self.start.log_emissions, self.weights, rng)
 
@@ -232,6 +235,7 @@ class Search:
 
         state = nearest_possible_path(target, state, self.random)
         values = self._fit(state, [*self.chain_updates, *self.chain_updates])
+        del state  # and its (T, N) log emissions, before the sweeps make their own
         return self._sweep(values, rounds + 1)
 
     def _sweep(self, values: Values, rounds: int) -> Candidate:
@@ -258,6 +262,7 @@ class Search:
             labellings = rearrangements(
                 state.path, state.log_emissions, self.space.features, self.random.rng
             )
+            del state
             for labels in islice(labellings, min(patience, budget)):
                 budget -= 1
                 rival = self._attempt(self._from_labels, self._named(labels), MEAN_STAY, 2)

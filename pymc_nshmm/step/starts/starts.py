@@ -81,14 +81,13 @@ class Starts:
         """A state that the data allow, and the search that found it, if there was one."""
         target = self.target
         check_parameters(target.chain_term.parameters(values))
-        state = target.new_state(values)
         if target.spec.path in given or self.keeps_first_path:
-            return nearest_possible_path(target, state, random), None
+            return nearest_possible_path(target, target.new_state(values), random), None
         if self.searches:
-            search = Search(self.space, state, given, random)
+            search = Search(self.space, values, given, random)
             return search.run(), search
         # PyMC's path is from the prior, and would pull the parameters to it.
-        return redraw_path(target, state, random), None
+        return redraw_path(target, target.new_state(values), random), None
 
     def _shared_pivot(self) -> np.ndarray | None:
         if self.call is None and self.searches and self._pivot is None:
@@ -105,7 +104,7 @@ class Starts:
             point = make_initial_point_fn(model=spec.model, overrides=given)(0)
             values = target.transformed.from_point(spec.model.free_RVs, point, {})
             check_path(spec, values, target.n_steps)
-        path = Search(self.space, target.new_state(values), (), random).run().path
+        path = Search(self.space, values, (), random).run().path
         if not (self.shares_initvals and self._tell_states_apart(values, given)):
             return self._sorted(path)
         implied, _ = self._first_state(values, given, random)
