@@ -166,6 +166,7 @@ class Likelihood:
     def _check_covariates(
         self, values: Mapping[Hashable, np.ndarray], seen: np.ndarray, timeline: Timeline
     ) -> None:
+        """Raise if a covariate is missing at a step that the (T,) mask `seen` marks as read."""
         for column in self.covariates.columns if self.covariates else ():
             if (absent := np.isnan(values[column.name]) & seen).any():
                 raise ValueError(

@@ -134,6 +134,7 @@ def sample_many(
 def _check_arguments(
     build: Any, datasets: Any, executor: Any, cores: int | None, sample_kwargs: dict[str, Any]
 ) -> None:
+    """Refuse at once what would otherwise fail in every worker."""
     if not callable(build):
         raise TypeError("build must be a function that takes a dataset and returns a pm.Model.")
     if isinstance(datasets, str) or not isinstance(datasets, Mapping | Sequence | np.ndarray):

@@ -131,6 +131,7 @@ class LiveFilter:
         return total
 
     def _group_number(self, ahead: Future) -> int:
+        """The chain's group at the next step; 0 if it has only one."""
         if ahead.renews_chain:
             names = list(self._fit.spec.inputs.of_tables)
             raise ValueError(

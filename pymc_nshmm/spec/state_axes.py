@@ -67,6 +67,7 @@ def state_axes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
                 neighbours[axis] += axes
 
     def visit(outputs: Sequence[Variable], blockers: Sequence[Variable]) -> None:
+        """Connect the axes of each node's inputs and outputs, inner graphs included."""
         for node in toposort(outputs, blockers=blockers):
             layout = rule_of(node.op).layout
             if layout is not Layout.SHAPE and random.intersection(node.inputs):

@@ -97,6 +97,7 @@ def sums_over_unseen_ages(chain: Parameters) -> bool:
 
 
 def _roles_without_exact_update(chain: Parameters) -> set[str]:
+    """The roles whose term in the path's density has no form that a conjugate update takes."""
     roles = set()
     if sums_over_unseen_ages(chain):
         roles |= {"weights", "table", "duration"}

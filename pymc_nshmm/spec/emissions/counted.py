@@ -44,6 +44,7 @@ class Counted(NamedTuple):
 
 
 def _categorical(rows: Rows) -> Counted:
+    """Each row's symbol as one count of a vector of probabilities."""
     symbols = rows.readings[:, 0].astype(np.int64)
     (width,) = evaluate([rows.parameters[0].shape[-1]], rows.example)
     if (outside := np.flatnonzero((symbols < 0) | (symbols >= width))).size:

@@ -69,6 +69,7 @@ def regression(rows: Rows, pool: Pool) -> tuple[np.ndarray, Kinds]:
     n_channels = rows.readings.shape[1]
 
     def at(state: int, entries: list[int]) -> Values:
+        """Values with the path in one state, these entries at PROBE, and all others at 0."""
         probe = np.zeros(size)
         probe[entries] = PROBE
         return in_state(rows, state) | {
@@ -96,6 +97,7 @@ def regression(rows: Rows, pool: Pool) -> tuple[np.ndarray, Kinds]:
     placed: dict[tuple[int, int, int], int] = {}
 
     def place(state: int, response: np.ndarray, entry: int) -> None:
+        """Record that `entry` multiplies the (R, C) `response`, sharing features that repeat."""
         for channel in np.flatnonzero(response.any(axis=0)):
             column = response[:, channel] + 0.0
             known = copies.setdefault(column.tobytes(), [])

@@ -87,6 +87,7 @@ class SearchSpace:
         self.effort = float(np.clip(FULL_EFFORT_STEPS / target.n_steps / cost, 1 / 3, 1))
 
     def _optimisers(self, parents: set[Variable], children: list[Variable]) -> list[Optimiser]:
+        """An optimiser for those of the `children`'s `parents` with no exact update, if any."""
         spec, claimed = self.target.spec, self.target.conjugacy.claimed
         variables = [
             v
