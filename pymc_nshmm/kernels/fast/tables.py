@@ -57,7 +57,8 @@ def _fill_envelope(pmf: np.ndarray, limit: float, weight_ages: int, envelope: np
     which leave by weights of their own.
     """
     # Going from old to young, Q grows by the reciprocal of the slope: a product is the faster.
-    growth, top = over(1.0, from_float(limit)), 1.0  # 0 stands for no limit yet
+    growth = over(1.0, from_float(limit)) if limit > 0 else 0.0  # 0 stands for no limit yet
+    top = 1.0
     envelope[pmf.size - 1] = 1.0
     for d in range(pmf.size - 1, 0, -1):
         if pmf[d - 1] == 0:
