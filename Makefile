@@ -1,4 +1,5 @@
-# Every target sets up what it needs, in .venv. `make PYTHON=/path/to/python3.12` picks a Python.
+# Every target sets up what it needs, in .venv. `make PYTHON=/path/to/python` picks a Python.
+PYTHON := python$(shell cat .python-version)
 BIN := .venv/bin
 FLOORS := .venv/floors
 export MPLBACKEND := Agg
@@ -27,7 +28,7 @@ test-bounds: .venv/with-test
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q tests/kernels tests/test_chain.py
 
 test-install: .venv/with-test
-	$(BIN)/python tests/install.py $$(tools/find-pythons)
+	$(BIN)/python tests/install.py
 
 test-floors: $(FLOORS)/installed
 	NUMBA_CACHE_DIR="$(CURDIR)/$(FLOORS)/numba" PYTENSOR_FLAGS="base_compiledir='$(CURDIR)/$(FLOORS)/pytensor'" \
@@ -59,8 +60,7 @@ notebooks: .venv/with-notebooks
 	$(EXECUTE) $(filter-out notebooks/paper.ipynb,$(wildcard notebooks/*.ipynb))
 
 $(BIN)/pip:
-	python="$(PYTHON)"; python=$${python:-$$(tools/find-pythons | head -n 1)}; \
-	test -n "$$python" && "$$python" -m venv .venv
+	"$(PYTHON)" -m venv .venv
 
 # Each run-time dependency, and Dask, at the lowest release that pyproject.toml admits.
 $(FLOORS)/installed: pyproject.toml | $(BIN)/pip

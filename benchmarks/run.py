@@ -22,7 +22,7 @@ def main():
         start = perf_counter()
         try:
             rows = list(SECTIONS[name](options.quick))
-        except (AssertionError, subprocess.CalledProcessError):
+        except AssertionError, subprocess.CalledProcessError:
             traceback.print_exc()
             failed.append(name)
             rows = [table.figure("A run failed, or the two sides disagreed", "")]

@@ -1,8 +1,8 @@
 """Install the committed project as a user would, and run the README from outside the checkout.
 
-Usage: python tests/install.py PYTHON [PYTHON ...]. The first Python gets a wheel and the lowest
-versions that the project allows; the last gets a git URL and the newest. Both installs are made
-read-only, and the examples sample in spawned processes, as on macOS and Windows.
+One environment gets a wheel and the lowest versions that the project allows; another gets a git
+URL and the newest. Both installs are made read-only, and the examples sample in spawned processes,
+as on macOS and Windows.
 """
 
 import os
@@ -21,8 +21,8 @@ def run(*command, **options):
     subprocess.run([str(part) for part in command], check=True, **options)
 
 
-def check(python, requirements, folder):
-    run(python, "-m", "venv", folder / "env")
+def check(requirements, folder):
+    run(sys.executable, "-m", "venv", folder / "env")
     installed = folder / "env/bin/python"
     run(installed, "-m", "pip", "install", "-q", *requirements)
     examples = "".join(
@@ -45,17 +45,17 @@ def check(python, requirements, folder):
     finally:
         run("chmod", "-R", "u+w", folder / "env")
     assert list((folder / "cache").rglob("*.nbi")), "the kernels were not cached for the user"
-    print(f"passed: {python} with {requirements[0]}")
+    print(f"passed: {requirements[0]}")
 
 
-def main(pythons):
+def main():
     dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     floors = [re.sub(r">=([^,]+).*", r"==\1", dependency) for dependency in dependencies]
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as last:
         run(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", first, ROOT)
-        check(pythons[0], [*Path(first).glob("*.whl"), *floors], Path(first))
-        check(pythons[-1], [f"git+{ROOT.as_uri()}"], Path(last))
+        check([*Path(first).glob("*.whl"), *floors], Path(first))
+        check([f"git+{ROOT.as_uri()}"], Path(last))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

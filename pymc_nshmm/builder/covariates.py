@@ -19,7 +19,7 @@ class Covariates:
     spread: np.ndarray
 
     @classmethod
-    def fit(cls, columns: list[Column], values: Mapping[Hashable, np.ndarray]) -> "Covariates":
+    def fit(cls, columns: list[Column], values: Mapping[Hashable, np.ndarray]) -> Covariates:
         """Measure the features of encoded columns."""
         features = _features(tuple(columns), values)
         spread = np.nanstd(features, axis=0)

@@ -1,7 +1,5 @@
 """What `build_model` made of the data, in words."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """What `build_model` fixed that gives its parameters their meaning."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class BuiltEmission(Emission):
     """One column, or the Gaussian columns that share a covariance."""
 
-    def __init__(self, spec: ModelSpec, likelihood: Likelihood, built: "Built") -> None:
+    def __init__(self, spec: ModelSpec, likelihood: Likelihood, built: Built) -> None:
         name, model = likelihood.name, spec.model
         names = (name, f"{name}_partial", f"{name}_start")
         variables = [v for v in model.observed_RVs if whole_name(v, model) in names]

@@ -53,7 +53,7 @@ def _holds_times(values: pd.Series, fitted: pd.Index) -> bool:
         return True
     try:
         stamps = as_stamps(plain(pd.Index(values.dropna())))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     dated = stamps.dtype.kind not in "iuf" and fitted.dtype.kind not in "iuf"
     return dated and (stamps[1:] != stamps[:-1]).sum() >= len(values) / 2

@@ -61,7 +61,7 @@ def fit_one(recipe: bytes, data: bytes, seed: tuple[int, int]) -> Outcome:
                     if summarize is not None:
                         result = summarize(result, model)
             outcome.result = cloudpickle.dumps(result)
-        except (Exception, SystemExit):
+        except Exception, SystemExit:
             outcome.error = traceback.format_exc()
     return outcome
 

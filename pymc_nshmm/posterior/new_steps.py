@@ -151,7 +151,7 @@ class NewSteps:
             else:
                 step = (self.stamps[:: self.steps] - last).repeat(self.steps)
                 wrong = np.asarray(2 * abs(given - self.stamps) >= step)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ValueError(
                 f"`{argument}` has stamps such as {given[0]!r}, unlike the data's {last[0]!r}. "
                 "Give them the same type and time zone."

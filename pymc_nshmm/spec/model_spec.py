@@ -56,7 +56,7 @@ def is_informed(path: Variable, model: pm.Model) -> bool:
     return path in ancestors([*model.observed_RVs, *model.potentials])
 
 
-def read_model(model: pm.Model | None = None) -> "ModelSpec":
+def read_model(model: pm.Model | None = None) -> ModelSpec:
     """Find a model's path and the variables that depend on it.
 
     Parameters

@@ -95,7 +95,7 @@ class PathGraph:
         ]
         try:
             inferred = node.op.infer_shape(node, shapes)[variable.index]
-        except (AttributeError, NotImplementedError, ShapeError):
+        except AttributeError, NotImplementedError, ShapeError:
             inferred = variable.shape
         shape = [
             pt.as_tensor(inferred[axis] if static is None else static).astype("int64")

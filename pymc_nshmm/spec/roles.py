@@ -1,7 +1,5 @@
 """What each parameter of a model means: where it enters, and what is done to it on the way."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple

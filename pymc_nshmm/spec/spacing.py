@@ -58,7 +58,7 @@ def as_step(freq: Any, index: pd.Index) -> Any:
         stamp = index.dropna()[0]
         if stamp + step > stamp:
             return step
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ValueError(
         f"freq={freq!r} is not a forward step for an index of {index.dtype}. Give a pandas "

@@ -1,7 +1,5 @@
 """Which axes of a model's variables run over states, and how to renumber the states."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING

@@ -81,7 +81,7 @@ class Timeline:
             raise ValueError(f"The stamp {later} is not after {earlier}. Pass readings in order.")
         return int(count_steps(pd.Index([earlier, later]), self._known_step())[0])
 
-    def extended(self, steps: int) -> tuple["Timeline", np.ndarray]:
+    def extended(self, steps: int) -> tuple[Timeline, np.ndarray]:
         """Add steps to the end of every sequence; also return their (S, steps) places."""
         spans = np.ones(len(self.rows), dtype=np.int64)
         spans[np.cumsum(self.lengths) - 1] += steps
@@ -90,7 +90,7 @@ class Timeline:
         places = np.cumsum(lengths)[:, None] - steps + np.arange(steps)
         return replace(self, index=index, rows=rows, lengths=lengths), places
 
-    def with_step(self) -> "Timeline | None":
+    def with_step(self) -> Timeline | None:
         """This timeline with its step, inferred if need be; None if the stamps are irregular."""
         if self.step is not None:
             return self

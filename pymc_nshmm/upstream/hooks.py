@@ -78,7 +78,7 @@ def _watch(function: str, callbacks: dict[int, Callable[..., None]]) -> None:
         return
     try:
         code = code_of(pkgutil.resolve_name(function))
-    except (AttributeError, ImportError):
+    except AttributeError, ImportError:
         error = missing(f"the function `{function}`", function.partition(".")[0])
         _warn(f"Calls of `{function}` will not be checked or completed. {error}")
         return

@@ -57,7 +57,7 @@ class SampleCall:
     _kwargs: dict[str, Any] = field(repr=False)
     _process: int = field(repr=False, default_factory=os.getpid)
 
-    def is_same_call(self, other: "SampleCall | None") -> bool:
+    def is_same_call(self, other: SampleCall | None) -> bool:
         """Whether both were read from one call, and not from two with equal arguments."""
         return other is not None and other._kwargs is self._kwargs
 

@@ -76,7 +76,7 @@ class Emission(ABC):
     is_angle: bool
     lags = 0
 
-    def __init__(self, spec: "ModelSpec", name: str, variables: list[Variable]) -> None:
+    def __init__(self, spec: ModelSpec, name: str, variables: list[Variable]) -> None:
         self.spec, self.name, self.variables = spec, name, variables
         self._distributions: dict[Hashable, Distribution] = {}
 
@@ -110,7 +110,7 @@ class Emission(ABC):
         return [Observed(variable, self.spec) for variable in self.variables]
 
     @property
-    def recognised(self) -> list["Recognised"]:
+    def recognised(self) -> list[Recognised]:
         """The likelihoods of those `variables` that have sufficient statistics."""
         found = self.spec.likelihood.recognised
         return [found[variable] for variable in self.variables if variable in found]

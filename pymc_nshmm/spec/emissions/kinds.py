@@ -23,7 +23,7 @@ class Kinds:
         self.kind, self.table = kind, table
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> "Kinds":
+    def of(cls, rows: np.ndarray) -> Kinds:
         """Store an (R, width) table of whole numbers."""
         if (rows == rows[0]).all():
             return cls(np.broadcast_to(0, len(rows)), rows[:1].copy())
@@ -31,7 +31,7 @@ class Kinds:
         return cls(kind, rows[first])
 
     @staticmethod
-    def join(parts: Sequence["Kinds"]) -> tuple[np.ndarray, list[np.ndarray]]:
+    def join(parts: Sequence[Kinds]) -> tuple[np.ndarray, list[np.ndarray]]:
         """The kinds that tell apart all of theirs, and each one's table over those."""
         kind, first = _factorise(
             [part.kind for part in parts if len(part.table) > 1] or [parts[0].kind]

@@ -37,7 +37,7 @@ class Observed:
         The name and coordinate of each axis of `shape`.
     """
 
-    def __init__(self, variable: Variable, spec: "ModelSpec") -> None:
+    def __init__(self, variable: Variable, spec: ModelSpec) -> None:
         example = spec.placeholder_values()
         self._spec, self._n_steps = spec, len(example[spec.path.name])
         self._rows = rows = Rows(variable, spec.model, spec.path, example, as_written=True)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class WrittenEmission(Emission):
     """One observed variable. Its inputs at new steps are new rows of the model's ``pm.Data``."""
 
-    def __init__(self, spec: "ModelSpec", variable: Variable) -> None:
+    def __init__(self, spec: ModelSpec, variable: Variable) -> None:
         super().__init__(spec, whole_name(variable, spec.model), [variable])
         (self._observed,) = self.observed
         self.shape, self.is_angle = self._observed.data.shape[1:], self._observed.is_von_mises
@@ -124,7 +124,7 @@ class _Continuation:
     """
 
     def __init__(
-        self, observed: Observed, spec: "ModelSpec", sequences: np.ndarray, names: list[str]
+        self, observed: Observed, spec: ModelSpec, sequences: np.ndarray, names: list[str]
     ) -> None:
         self._observed, self._model, self._n_new = observed, spec.model, len(sequences)
         data, graphs = [spec.model[name] for name in names], observed.graphs

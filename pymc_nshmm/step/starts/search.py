@@ -96,7 +96,7 @@ class SearchSpace:
         ]
         try:
             return [Optimiser(variables, children, spec)] if variables else []
-        except (NotImplementedError, TypeError):
+        except NotImplementedError, TypeError:
             return []  # no gradient: those variables start where PyMC puts them
 
     def sorted_states(self, labels: np.ndarray, by_spread: bool) -> np.ndarray:
