@@ -53,7 +53,7 @@ def join(parts: list[Variable], axis: int) -> Variable:
         for a in range(parts[0].type.ndim)
     ]
     shapes = [[*common[:axis], lengths(part)[axis], *common[axis + 1 :]] for part in parts]
-    return pt.join(axis, *map(pt.broadcast_to, parts, shapes, strict=False))
+    return pt.join(axis, *map(pt.broadcast_to, parts, shapes, strict=True))
 
 
 def take(compact: Variable, indices: Sequence[Any], by_state: dict[int, Variable]) -> Variable:

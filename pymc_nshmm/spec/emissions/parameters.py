@@ -52,7 +52,7 @@ def _inputs(variable: Variable) -> list[Parameter]:
     has_signature = getattr(op, "ndims_params", None) is not None and hasattr(op, "rv_op")
     if not (has_signature or isinstance(op, RandomVariable)):
         raise ValueError(f"{op} does not say what its parameters are.")
-    return list(map(Parameter, op.dist_params(variable.owner), op.ndims_params, strict=False))
+    return list(map(Parameter, op.dist_params(variable.owner), op.ndims_params, strict=True))
 
 
 def _is_component(tensor: Variable) -> bool:
