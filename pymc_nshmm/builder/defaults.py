@@ -127,11 +127,14 @@ def choose_likelihoods(
     timeline: Timeline,
     n_states: int,
     covariance: str,
+    components: int,
     lags: int,
     covariates: Covariates | None,
 ) -> tuple[Likelihood, ...]:
     """Group the columns into likelihoods."""
     check_choice("covariance", covariance, ["auto", "full", "diagonal"])
+    if components > 1:
+        raise ValueError("components must be 1.")
     if lags and not any(FAMILIES[family].real_valued for family in families.values()):
         takers = " and ".join(repr(each) for each in _choices() if FAMILIES[each].real_valued)
         raise ValueError(
@@ -157,7 +160,7 @@ def choose_likelihoods(
     return tuple(
         Likelihood(
             name,
-            family,
+            FAMILIES[family],
             columns,
             scales[columns],
             lags if FAMILIES[family].real_valued else 0,

@@ -80,7 +80,7 @@ def _roles(built: Built) -> dict[Hashable, list[str]]:
 
 def _reading(column: Column, likelihood: Likelihood, built: Built) -> str:
     """The phrase for a column of readings: its family, variable, lags and missing values."""
-    text = f"reading, {likelihood.family}{_labels(column)}"
+    text = f"reading, {likelihood.family.name}{_labels(column)}"
     if likelihood.name != str(column.name):
         text += f", in the variable {likelihood.name}"
     if likelihood.lags:

@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pymc.exceptions import ImputationWarning
 
 from pymc_nshmm.builder.covariates import Covariates
-from pymc_nshmm.builder.families import FAMILIES, Call, Prior, Scales, plus
+from pymc_nshmm.builder.families import Call, Family, Prior, Scales, plus
 from pymc_nshmm.builder.priors import Priors
 from pymc_nshmm.spec.columns import Column
 from pymc_nshmm.spec.timeline import Timeline, storable
@@ -22,7 +22,7 @@ class Likelihood:
     """A family over some columns, with all that was measured on the fitted data."""
 
     name: str
-    family: str
+    family: Family
     columns: tuple[Column, ...]
     scales: Scales
     lags: int
@@ -35,10 +35,10 @@ class Likelihood:
 
     def default_priors(self) -> dict[str, Prior]:
         """Return the parameters; each is named ``f"{self.name}_{key}"`` in the model."""
-        family, spread = FAMILIES[self.family], np.asarray(self.scales.spread)
+        family, spread = self.family, np.asarray(self.scales.spread)
         priors = family.priors(self.scales)
         # One slope per channel or category, where there are several.
-        axes = next(iter(priors.values())).axes
+        axes = family.shift_axes
         if self.lags:
             channels = len(self.columns)
             sigma = np.where(np.eye(channels), 1, channels**-0.5) * spread[..., None] / spread
@@ -52,13 +52,13 @@ class Likelihood:
 
     def readings(self, values: Mapping[Hashable, np.ndarray]) -> np.ndarray:
         """Return the (steps, channels) readings, checked against the family's support."""
-        family = FAMILIES[self.family]
+        family = self.family
         for column in self.columns:
             present = values[column.name][~np.isnan(values[column.name])]
             if len(refused := present[~family.accepts(present)]):
                 raise ValueError(
                     f"Column {column.name!r} has the value {refused[0]:g}, but the "
-                    f"{self.family!r} family takes {family.support}. Correct the value, or choose "
+                    f"{family.name!r} family takes {family.support}. Correct the value, or choose "
                     "another family with emissions=."
                 )
         return np.column_stack([values[column.name] for column in self.columns])
@@ -92,9 +92,9 @@ class Likelihood:
             term = (slopes * (x[..., None, :] if has_channels else x)).sum(-1)
             shift = term if shift is None else shift + term
         if self.lags and "ar" not in features:
-            mean = plus(parameters["mean"][states], shift)
+            mean = plus(self.family.level(parameters, states), shift)
             return Call(pm.Normal, mu=mean, sigma=self.scales.spread)
-        return FAMILIES[self.family].distribution(parameters, states, shift)
+        return self.family.distribution(parameters, states, shift)
 
     def declare(
         self, z: Any, timeline: Timeline, values: Mapping[Hashable, np.ndarray], priors: Priors
@@ -105,7 +105,7 @@ class Likelihood:
         parameters = {
             key: priors.declare(
                 f"{self.name}_{key}",
-                ("state", *(axis.replace("category", self._category) for axis in prior.axes)),
+                tuple(dim.replace("category", self._category) for dim in prior.dims),
                 prior.distribution,
                 **prior.arguments,
             )
@@ -148,7 +148,7 @@ class Likelihood:
 
     def _coords(self) -> dict[str, Any]:
         """The coordinates of the parameters' axes, besides the states."""
-        coords: dict[str, Any] = {}
+        coords: dict[str, Any] = dict(self.family.coords)
         lags = range(1, self.lags + 1)
         if self.joint:
             channels = [str(column.name) for column in self.columns]
@@ -157,7 +157,7 @@ class Likelihood:
                 coords["lagged_channel"] = [f"{c}[t-{lag}]" for lag in lags for c in channels]
         elif self.lags:
             coords["lag"] = lags
-        if FAMILIES[self.family].labels:
+        if self.family.labels:
             coords[self._category] = storable(self.columns[0].categories)
         if self.covariates:
             coords["covariate"] = self.covariates.names

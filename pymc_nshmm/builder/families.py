@@ -3,8 +3,8 @@
 Everything that is special to a family of `build_model` is in its entry of `FAMILIES`.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,9 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.distributions import InverseWishart
+
+# Parameters that one family has and a similar one lacks.
+OPTIONAL_PARAMETERS = ("shape", "nu", "variance", "covariance")
 
 
 class Scales(NamedTuple):
@@ -38,11 +41,17 @@ class Scales(NamedTuple):
 
 
 class Prior(NamedTuple):
-    """A default prior; ``axes`` are its dims after "state"."""
+    """A default prior; ``axes`` are its dims after "state", which it has if ``by_state``."""
 
     distribution: Callable
     arguments: dict[str, Any]
     axes: tuple[str, ...] = ()
+    by_state: bool = True
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        """All of the parameter's dims."""
+        return ("state", *self.axes) if self.by_state else self.axes
 
 
 class Call:
@@ -66,9 +75,10 @@ class Family:
 
     Attributes
     ----------
+    name : str
+        Names it in messages and in the trace's attributes.
     priors : callable
-        From the data's `Scales` to a `Prior` for each parameter, by name. Every parameter has one
-        value per state. Put first the one that covariates shift: the slopes take its `axes`.
+        From the data's `Scales` to a `Prior` for each parameter, by name.
     distribution : callable
         ``distribution(p, z, shift)`` returns a `Call`, in which ``p[name][z]`` is a parameter at
         each reading. That may have several leading axes, so count axes from the end. ``shift`` is
@@ -82,8 +92,15 @@ class Family:
         Whether the readings are radians, to be wrapped and to be drawn as angles.
     labels : bool
         Whether they are labels, which the distribution sees as codes from 0.
+    shift_axes : tuple of str
+        The dims of one reading's ``shift``.
+    level : callable
+        ``level(p, z)`` is the mean of a real-valued family before any shift.
+    coords : mapping
+        Coordinates that only this family's parameters have.
     """
 
+    name: str
     priors: Callable[[Scales], dict[str, Prior]]
     distribution: Callable[[dict[str, Any], Any, Any], Call]
     accepts: Callable[[np.ndarray], np.ndarray] = np.isfinite
@@ -91,6 +108,9 @@ class Family:
     real_valued: bool = False
     angle: bool = False
     labels: bool = False
+    shift_axes: tuple[str, ...] = ()
+    level: Callable[[dict[str, Any], Any], Any] = lambda p, z: p["mean"][z]
+    coords: Mapping[str, Any] = field(default_factory=dict)
 
 
 def plus(mean: Any, shift: Any) -> Any:
@@ -137,8 +157,9 @@ def _bernoulli(p: dict[str, Any], z: Any, shift: Any) -> Call:
     return Call(pm.Bernoulli, logit_p=pm.math.logit(p["probability"])[z] + shift)
 
 
-FAMILIES = {
-    "normal": Family(
+_FAMILIES = (
+    Family(
+        "normal",
         lambda s: {"mean": _mean(s), "variance": _variance(s)},
         lambda p, z, shift: Call(
             pm.Normal, mu=plus(p["mean"][z], shift), sigma=pt.sqrt(p["variance"])[z]
@@ -146,12 +167,15 @@ FAMILIES = {
         real_valued=True,
     ),
     # Not chosen by name: normal columns that share a covariance become this.
-    "multivariate_normal": Family(
+    Family(
+        "multivariate_normal",
         lambda s: {"mean": _mean(s, "channel"), "covariance": _covariance(s)},
         lambda p, z, shift: Call(pm.MvNormal, mu=plus(p["mean"][z], shift), cov=p["covariance"][z]),
+        shift_axes=("channel",),
         real_valued=True,
     ),
-    "student_t": Family(
+    Family(
+        "student_t",
         lambda s: {
             "mean": _mean(s),
             "squared_scale": _variance(s),
@@ -165,7 +189,8 @@ FAMILIES = {
         ),
         real_valued=True,
     ),
-    "gamma": Family(
+    Family(
+        "gamma",
         lambda s: {
             "mean": _positive_mean(s),
             "shape": Prior(pm.Gamma, {"alpha": 1.0, "beta": 0.05}),
@@ -176,7 +201,8 @@ FAMILIES = {
         accepts=lambda values: values > 0,
         support="numbers above 0",
     ),
-    "von_mises": Family(
+    Family(
+        "von_mises",
         lambda s: {
             "mean": Prior(pm.VonMises, {"mu": 0.0, "kappa": 0.001}),
             "concentration": Prior(pm.Gamma, {"alpha": 1.0, "beta": 0.1}),
@@ -186,13 +212,15 @@ FAMILIES = {
         ),
         angle=True,
     ),
-    "poisson": Family(
+    Family(
+        "poisson",
         lambda s: {"rate": _positive_mean(s)},
         lambda p, z, shift: Call(pm.Poisson, mu=times(p["rate"][z], shift)),
         accepts=_is_count,
         support="whole numbers from 0",
     ),
-    "negative_binomial": Family(
+    Family(
+        "negative_binomial",
         lambda s: {
             "rate": _positive_mean(s),
             # Centred where the variance is about twice a Poisson's.
@@ -204,17 +232,21 @@ FAMILIES = {
         accepts=_is_count,
         support="whole numbers from 0",
     ),
-    "bernoulli": Family(
+    Family(
+        "bernoulli",
         lambda s: {"probability": Prior(pm.Beta, {"alpha": 1.0, "beta": 1.0})},
         _bernoulli,
         accepts=lambda values: (values == 0) | (values == 1),
         support="booleans, or 0 and 1",
     ),
-    "categorical": Family(
+    Family(
+        "categorical",
         lambda s: {
             "probabilities": Prior(pm.Dirichlet, {"a": np.ones(s.n_categories)}, ("category",))
         },
         _categorical,
         labels=True,
+        shift_axes=("category",),
     ),
-}
+)
+FAMILIES = {family.name: family for family in _FAMILIES}

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from pymc_nshmm.builder.families import OPTIONAL_PARAMETERS
 from pymc_nshmm.spec.annotations import Centring
 from pymc_nshmm.spec.spacing import step_span
 from pymc_nshmm.spec.timeline import Timeline
@@ -29,7 +30,7 @@ def choices(recipe: Recipe, timeline: Timeline) -> dict[str, str]:
         found["the covariates' centre"] = _rounded(covariates.centre, covariates.spread)
     for likelihood in recipe.likelihoods:
         name, scales = likelihood.name, likelihood.scales
-        found[f"the family of {name!r}"] = likelihood.family
+        found[f"the family of {name!r}"] = likelihood.family.name
         found[f"the number of lags of {name!r}"] = str(likelihood.lags)
         if likelihood.lags:
             found[f"the centre of the lags of {name!r}"] = _rounded(scales.centre, scales.spread)
@@ -41,7 +42,7 @@ def choices(recipe: Recipe, timeline: Timeline) -> dict[str, str]:
 def optional_parameters(recipe: Recipe) -> frozenset[str]:
     """The names of the parameters that come and go with the families, lags and covariates."""
     owners = ["duration", "y", *(likelihood.name for likelihood in recipe.likelihoods)]
-    keys = ("ar", "slope", "shape", "nu", "variance", "covariance")
+    keys = ("ar", "slope", *OPTIONAL_PARAMETERS)
     return frozenset(f"{owner}_{key}" for owner in owners for key in keys)
 
 

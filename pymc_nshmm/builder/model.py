@@ -31,8 +31,9 @@ def build_model(
     sequence: Hashable | None = None,
     time: Hashable | None = None,
     freq: Any = None,
-    emissions: str | Mapping[Hashable, str] | None = None,
+    emissions: str | Callable | Mapping[Hashable, str | Callable] | None = None,
     covariance: str = "auto",
+    components: int = 1,
     lags: int = 0,
     covariates: str | Sequence[Hashable] = (),
     durations: str | Callable[[], Any] = "weibull",
@@ -62,14 +63,19 @@ def build_model(
     freq : str, DateOffset or number, optional
         The length of a step. Each stamp goes to its nearest step. By default the step is read
         from the index.
-    emissions : str or dict, optional
-        A family for all columns, or by column, such as "normal", "student_t", "gamma",
-        "von_mises", "poisson", "negative_binomial", "bernoulli" or "categorical". By default the
+    emissions : str, callable or dict, optional
+        A family for all columns, or by column: "normal", "student_t", "gamma", "lognormal",
+        "beta", "von_mises", "wrapped_cauchy", "poisson", "negative_binomial",
+        "zero_inflated_poisson", "zero_inflated_negative_binomial", "bernoulli", "categorical", or
+        a function from named parameters to a ``.dist()``, whose priors are in ``priors``. Gamma,
+        log-normal and beta get a mass at zero if the column has zeros. By default the
         values choose, whatever their dtype: 0 and 1 are Bernoulli, counts negative binomial,
         labels and codes categorical, and measurements normal, rounded or not.
-    covariance : {"auto", "full", "diagonal"}
+    covariance : {"auto", "full", "diagonal", "tied"}
         Whether normal columns share a covariance. With "auto" they do if there are at least five
-        complete rows per state and channel.
+        complete rows per state and channel. With "tied" all states have the same one.
+    components : int
+        The normal columns are a mixture of this many normals within each state.
     lags : int
         Order of the autoregression of normal and Student-t columns.
     covariates : str or list, optional
@@ -111,6 +117,7 @@ def build_model(
     """
     require_count(n_states, "n_states", 1)
     require_count(lags, "lags", 0)
+    require_count(components, "components", 1)
     names = _covariate_names(covariates)
     known_column = known_states if names_column(known_states) else None
     inputs = [*names, group] if isinstance(group, Hashable) and group is not None else names
@@ -154,7 +161,7 @@ def build_model(
     if first_stay is None:
         dynamics = replace(dynamics, first_stay=default_first_stay(dynamics, priors))
     likelihoods = choose_likelihoods(
-        families, values, timeline, n_states, covariance, lags, features
+        families, values, timeline, n_states, covariance, components, lags, features
     )
     recipe = Recipe(
         dynamics=dynamics,

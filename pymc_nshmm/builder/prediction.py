@@ -76,7 +76,11 @@ class BuiltEmission(Emission):
         """Each parameter as (D, N, 1, ...), whether it is sampled, fixed or an expression."""
         function = compile_values(list(self._graphs.values()), self.spec.model.free_RVs, jit=False)
         by_parameter = zip(*map(function, draws), strict=True)
-        return {k: np.array(x)[:, :, None] for k, x in zip(self._graphs, by_parameter, strict=True)}
+        priors = self._likelihood.default_priors()
+        return {
+            key: np.expand_dims(x, 2 if priors[key].by_state else (1, 2))
+            for key, x in zip(self._graphs, by_parameter, strict=True)
+        }
 
     def _new(self, name: Hashable, ahead: Ahead) -> np.ndarray:
         """A covariate at the new steps: as given, or carried on if constant in each sequence."""

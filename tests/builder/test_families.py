@@ -96,15 +96,15 @@ def test_the_dtype_changes_nothing(case):
     gappy = y.mask(y.index == 7)
     held = [y, y.astype("float32"), gappy, gappy.astype("Int64"), gappy.astype(object)]
     models = [build_model(x, 2) for x in held]
-    assert {built_from(model).recipe.likelihoods[0].family for model in models} == {family}
+    assert {built_from(model).recipe.likelihoods[0].family.name for model in models} == {family}
     assert len({str(model.coords.get("y_category")) for model in models}) == 1
 
 
 def test_other_arguments_may_say_what_whole_numbers_are():
     y = COUNTS["hundreds"](np.random.default_rng(0))
-    assert likelihood(y, lags=1).family == "normal"
-    assert likelihood(y, priors={"y_mean": [100, 130]}).family == "normal"
-    assert likelihood(Z, priors={"y_rate": [0.1, 1]}).family == "negative_binomial"
+    assert likelihood(y, lags=1).family.name == "normal"
+    assert likelihood(y, priors={"y_mean": [100, 130]}).family.name == "normal"
+    assert likelihood(Z, priors={"y_rate": [0.1, 1]}).family.name == "negative_binomial"
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_other_arguments_may_say_what_whole_numbers_are():
 def test_numbers_with_exceptions_are_not_labels(text):
     with pytest.raises(ValueError, match="'x' holds text that is not a plain number"):
         build_model(pd.Series(text, name="x"), 2)
-    assert likelihood(pd.Series(text, dtype="category")).family == "categorical"
+    assert likelihood(pd.Series(text, dtype="category")).family.name == "categorical"
 
 
 def test_a_few_doses_are_the_levels_of_a_covariate():
@@ -134,7 +134,7 @@ def test_a_few_doses_are_the_levels_of_a_covariate():
     "labels", [["<18", "18-65", ">65"], ["W", "1", "2", "3", "REM", "W", "W"], ["3G", "4G", "5G"]]
 )
 def test_labels_with_digits_are_labels(labels):
-    assert likelihood(pd.Series(labels * 9)).family == "categorical"
+    assert likelihood(pd.Series(labels * 9)).family.name == "categorical"
 
 
 @pytest.mark.parametrize("twin", ["cafe\u0301", "ｃａｆé", "caf\u200bé", "CAFÉ", "ca  fé"])

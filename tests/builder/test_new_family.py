@@ -41,22 +41,26 @@ CAUCHY = {"logp": _cauchy_logp, "logcdf": _cauchy_logcdf, "random": _cauchy_rand
 SHARE, SPREAD = Prior(pm.Beta, {"alpha": 2.0, "beta": 2.0}), Prior(pm.Gamma, {"mu": 9, "sigma": 4})
 NEW = {
     "beta": Family(
+        "beta",
         lambda s: {"mean": SHARE, "precision": SPREAD},
         _beta,
         accepts=lambda values: (values > 0) & (values < 1),
         support="numbers between 0 and 1",
     ),
     "wrapped_cauchy": Family(
+        "wrapped_cauchy",
         lambda s: {"mean": Prior(pm.VonMises, {"mu": 0.0, "kappa": 0.001}), "rho": SHARE},
         lambda p, z, shift: Call(pm.CustomDist, plus(p["mean"][z], shift), p["rho"][z], **CAUCHY),
         angle=True,
     ),
     "laplace": Family(
+        "laplace",
         lambda s: {"mean": Prior(pm.Normal, {"mu": s.centre, "sigma": s.spread}), "b": SHARE},
         lambda p, z, shift: Call(pm.Laplace, mu=plus(p["mean"][z], shift), b=p["b"][z]),
         real_valued=True,
     ),
     "zero_inflated_poisson": Family(
+        "zero_inflated_poisson",
         lambda s: {"rate": SPREAD, "psi": SHARE},
         lambda p, z, shift: Call(pm.ZeroInflatedPoisson, p["psi"][z], times(p["rate"][z], shift)),
         accepts=lambda values: (values >= 0) & (values % 1 == 0),

@@ -103,7 +103,7 @@ def test_flags_are_judged_alike_in_every_dtype(dtype):
     frame = FRAME.assign(x=(ROWS >= 200).astype(dtype))
     if dtype is float:
         frame.loc[7, "x"] = np.nan
-    assert built_from(build_model(frame, 2)).recipe.likelihoods[1].family == "bernoulli"
+    assert built_from(build_model(frame, 2)).recipe.likelihoods[1].family.name == "bernoulli"
     with pytest.raises(ValueError, match="'x' is constant within each sequence"):
         build_model([frame[:200], frame[200:]], 2)
 
