@@ -1,4 +1,4 @@
-"""The stays as a table: one row each, or one row per state."""
+"""The stays as a table: one row each, one per state, or one per period and state."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ import xarray as xr
 
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
 from pymc_nshmm.posterior.path_stays import stays_of
+from pymc_nshmm.posterior.period_summary import period_summary, with_interval
+from pymc_nshmm.posterior.periods import read_periods, step_in
 from pymc_nshmm.posterior.states import fewest_errors, mean_probabilities
 from pymc_nshmm.posterior.stay_lengths import stay_lengths
 
@@ -17,6 +19,8 @@ def stays(
     idata: xr.DataTree,
     *,
     summary: bool = False,
+    by: Any = None,
+    unit: Any = None,
     prob: float = 0.9,
     max_draws: MaxDraws = None,
     random_seed: Any = 0,
@@ -30,6 +34,13 @@ def stays(
     idata : DataTree
     summary : bool
         Whether to give a row per state in place of a row per stay.
+    by : optional
+        Summarise each period apart. One of these, or a list of them to cross: the name of a
+        column, or "sequence"; a label for each row of the data, NaN for a row in no period; a
+        pandas frequency such as "D"; or a Grouper, such as ``pd.Grouper(freq="24h",
+        offset="12h")`` for noon to noon. A dated Series is matched to the steps by its stamps.
+    unit : str or Timedelta, optional
+        For dated steps, the unit of every length of time, such as "h". By default one step.
     prob : float
         The probability within the summary's equal-tailed intervals.
     random_seed : int or Generator
@@ -41,17 +52,29 @@ def stays(
     -------
     DataFrame
         Per stay: "sequence" if there are ids, "state", its first and last stamps "start" and
-        "end", "length" in steps, "censored" if the data cut it off, and the mean "probability" of
+        "end", "length", "censored" if the data cut it off, and the mean "probability" of
         its state. Per state: "occupancy" (the share of steps), "n_stays" and "mean_stay" (the mean
         of the model's `stay_distributions`), each with "_lower" and "_upper".
+
+        Per period and state, from posterior paths that are cut at the period's edges, so that a
+        stay which straddles two periods counts in both: "occupancy", "time_in_state", "n_stays",
+        "mean_stay" (time over stays) and "first_entry" (the median stamp of the state's first
+        step), each with "_lower" and "_upper"; "visited", the probability that the state occurs
+        at all, on which "mean_stay" and "first_entry" are conditional; and "period_length".
 
     Examples
     --------
     >>> stays(idata, model=model).query("state == 'asleep'")  # doctest: +SKIP
+    >>> stays(idata, summary=True, by=["ID", "D"], unit="h", model=model)  # doctest: +SKIP
     """
+    if by is not None and not summary:
+        raise ValueError("`by` divides the summary into periods. Pass summary=True with it.")
     bounds, fit = interval(prob), Fit(idata, model, max_draws, progressbar)
+    step, rng = step_in(unit, fit.timeline), np.random.default_rng(random_seed)
+    if by is not None:
+        return period_summary(fit, read_periods(fit, by), step, bounds, rng)
     if summary:
-        return _summary(fit, bounds, np.random.default_rng(random_seed))
+        return _summary(fit, step, bounds, rng)
     probabilities = mean_probabilities(fit, "smoothed")
     path = fewest_errors(fit, probabilities)
     found, timeline = stays_of(path, fit), fit.timeline
@@ -61,14 +84,16 @@ def stays(
         "state": fit.states[found.states],
         "start": timeline.index[found.starts],
         "end": timeline.index[found.starts + found.lengths - 1],
-        "length": found.lengths,
+        "length": found.lengths * step,
         "censored": found.censored,
         "probability": held / found.lengths,
     }
     return pd.DataFrame(columns)
 
 
-def _summary(fit: Fit, bounds: tuple[float, float], rng: np.random.Generator) -> pd.DataFrame:
+def _summary(
+    fit: Fit, step: float, bounds: tuple[float, float], rng: np.random.Generator
+) -> pd.DataFrame:
     """A row per state: occupancy, number of stays and mean stay, over one path per draw."""
     rows, lengths = [], stay_lengths(fit)
     for _, chain, table in fit.draws("Summarising stays"):
@@ -76,10 +101,8 @@ def _summary(fit: Fit, bounds: tuple[float, float], rng: np.random.Generator) ->
         occupancy = np.bincount(found.states, found.lengths, fit.n_states) / fit.n_steps
         counts = np.bincount(found.states, minlength=fit.n_states)
         rows.append([occupancy, counts, lengths.means(chain, lengths.starts(found, fit.n_states))])
-    columns: dict[str, np.ndarray] = {}
-    for name, draws in zip(
-        ["occupancy", "n_stays", "mean_stay"], np.swapaxes(rows, 0, 1), strict=True
-    ):
-        lower, upper = np.quantile(draws, bounds, axis=0, method="inverted_cdf")
-        columns |= {name: draws.mean(axis=0), f"{name}_lower": lower, f"{name}_upper": upper}
+    occupancies, n_stays, means = np.swapaxes(rows, 0, 1)
+    columns = with_interval("occupancy", occupancies, bounds)
+    columns |= with_interval("n_stays", n_stays, bounds)
+    columns |= with_interval("mean_stay", means * step, bounds)
     return pd.DataFrame(columns, fit.states)
