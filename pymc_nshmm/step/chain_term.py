@@ -61,7 +61,7 @@ class ChainTerm:
 
     def pick(self, role: str, values: Values) -> np.ndarray:
         """A new array of the chain's parameters in one role."""
-        return self.pools[role](values).take(self.index[role])
+        return self.pools[role](values)[self.index[role]]
 
     def parameters(self, values: Values) -> Parameters:
         """The chain at these values of the free variables. It is not checked."""

@@ -70,7 +70,7 @@ class Layout:
         if not self._places:
             return np.empty(0)
         arrays = {name: np.asarray(values[name], float) for name in self._places}
-        vector = np.concatenate(tuple(arrays.values()), axis=None)
+        vector = np.concatenate([array.ravel() for array in arrays.values()])
         self._latest = vector, arrays
         return vector
 
