@@ -1,10 +1,11 @@
 """Emission families: the values each accepts, its default priors and its distribution.
 
-Everything that is special to a family of `build_model` is in its entry of `FAMILIES`.
+Everything that is special to a family of `build_model` is in its entry of `FAMILIES`, but for the
+variants of the normal in `normal_families`, and the user's function in `own_family`.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.distributions import InverseWishart
+from pymc_nshmm.distributions.inflated import Inflated
+from pymc_nshmm.distributions.wrapped_cauchy import WrappedCauchy
 
 # Parameters that one family has and a similar one lacks.
-OPTIONAL_PARAMETERS = ("shape", "nu", "variance", "covariance")
+OPTIONAL_PARAMETERS = ("shape", "nu", "variance", "covariance", "zero_mass", "one_mass", "weights")
 
 
 class Scales(NamedTuple):
@@ -29,6 +31,8 @@ class Scales(NamedTuple):
         An estimate of their sd within a state.
     level
         The mean of those that are positive.
+    log_centre, log_spread
+        The mean and sd of their logs.
     n_categories
         The number of labels; 0 for numbers.
     """
@@ -37,6 +41,8 @@ class Scales(NamedTuple):
     spread: np.ndarray
     noise: np.ndarray
     level: np.ndarray
+    log_centre: np.ndarray
+    log_spread: np.ndarray
     n_categories: int
 
 
@@ -98,6 +104,8 @@ class Family:
         ``level(p, z)`` is the mean of a real-valued family before any shift.
     coords : mapping
         Coordinates that only this family's parameters have.
+    with_mass : mapping
+        For an end of the support that it excludes, the name of the family that adds a mass there.
     """
 
     name: str
@@ -111,6 +119,23 @@ class Family:
     shift_axes: tuple[str, ...] = ()
     level: Callable[[dict[str, Any], Any], Any] = lambda p, z: p["mean"][z]
     coords: Mapping[str, Any] = field(default_factory=dict)
+    with_mass: Mapping[float, str] = field(default_factory=dict)
+
+    def check(self, column: Hashable, values: np.ndarray) -> None:
+        """Raise if a column's (T,) values, NaN where missing, leave the support."""
+        present = values[~np.isnan(values)]
+        if not len(refused := present[~self.accepts(present)]):
+            return
+        remedy = "Correct the value, or choose another family with emissions=."
+        if refused[0] in self.with_mass:
+            remedy = (
+                "The fitted data had no such value, so no state has a probability of it. Fit with "
+                f"emissions={ {column: self.with_mass[refused[0]]} }, or set it to NaN."
+            )
+        raise ValueError(
+            f"Column {column!r} has the value {refused[0]:g}, but the {self.name!r} family takes "
+            f"{self.support}. {remedy}"
+        )
 
 
 def plus(mean: Any, shift: Any) -> Any:
@@ -123,25 +148,21 @@ def times(mean: Any, shift: Any) -> Any:
     return mean if shift is None else mean * pt.exp(shift)
 
 
-def _mean(scales: Scales, *axes: str) -> Prior:
-    return Prior(pm.Normal, {"mu": scales.centre, "sigma": 2 * scales.spread}, axes)
+def mean_prior(scales: Scales) -> Prior:
+    """The prior of a real-valued family's mean."""
+    return Prior(pm.Normal, {"mu": scales.centre, "sigma": 2 * scales.spread})
 
 
-def _variance(scales: Scales) -> Prior:
+def variance_prior(scales: Scales) -> Prior:
+    """The prior of a variance, whose mean is the square of the noise."""
     return Prior(pm.InverseGamma, {"alpha": 1.5, "beta": scales.noise**2 / 2})
-
-
-def _covariance(scales: Scales) -> Prior:
-    # Each diagonal entry then has the prior of a lone channel's variance.
-    arguments = {"nu": len(scales.noise) + 2, "scale": np.diag(scales.noise**2)}
-    return Prior(InverseWishart, arguments, ("channel", "other_channel"))
 
 
 def _positive_mean(scales: Scales) -> Prior:
     return Prior(pm.Gamma, {"alpha": 1.0, "beta": 1 / scales.level})
 
 
-def _is_count(values: np.ndarray) -> np.ndarray:
+def is_count(values: np.ndarray) -> np.ndarray:
     return (values >= 0) & (values % 1 == 0)
 
 
@@ -157,28 +178,44 @@ def _bernoulli(p: dict[str, Any], z: Any, shift: Any) -> Call:
     return Call(pm.Bernoulli, logit_p=pm.math.logit(p["probability"])[z] + shift)
 
 
+def _beta(p: dict[str, Any], z: Any, shift: Any) -> Call:
+    mean = p["mean"][z] if shift is None else pt.sigmoid(pm.math.logit(p["mean"])[z] + shift)
+    return Call(pm.Beta, mu=mean, nu=p["precision"][z])
+
+
+def _inflated(base: Family, point: int, name: str, support: str) -> Family:
+    """The family with a probability per state on `point`, 0 or 1. Covariates do not shift it."""
+    mass = ("zero_mass", "one_mass")[point]
+    return replace(
+        base,
+        name=name,
+        priors=lambda s: base.priors(s) | {mass: _PROBABILITY},
+        distribution=lambda p, z, shift: Call(
+            Inflated, base.distribution(p, z, shift).unnamed(), p[mass][z], point
+        ),
+        accepts=lambda values: base.accepts(values) | (values == point),
+        support=support,
+        with_mass={end: "zero_one_inflated_beta" for end in base.with_mass if end != point},
+    )
+
+
+_PROBABILITY = Prior(pm.Beta, {"alpha": 1.0, "beta": 1.0})
+_DIRECTION = Prior(pm.VonMises, {"mu": 0.0, "kappa": 0.001})
+
 _FAMILIES = (
     Family(
         "normal",
-        lambda s: {"mean": _mean(s), "variance": _variance(s)},
+        lambda s: {"mean": mean_prior(s), "variance": variance_prior(s)},
         lambda p, z, shift: Call(
             pm.Normal, mu=plus(p["mean"][z], shift), sigma=pt.sqrt(p["variance"])[z]
         ),
         real_valued=True,
     ),
-    # Not chosen by name: normal columns that share a covariance become this.
-    Family(
-        "multivariate_normal",
-        lambda s: {"mean": _mean(s, "channel"), "covariance": _covariance(s)},
-        lambda p, z, shift: Call(pm.MvNormal, mu=plus(p["mean"][z], shift), cov=p["covariance"][z]),
-        shift_axes=("channel",),
-        real_valued=True,
-    ),
     Family(
         "student_t",
         lambda s: {
-            "mean": _mean(s),
-            "squared_scale": _variance(s),
+            "mean": mean_prior(s),
+            "squared_scale": variance_prior(s),
             "nu": Prior(pm.Gamma, {"alpha": 2.0, "beta": 0.1}),
         },
         lambda p, z, shift: Call(
@@ -200,11 +237,37 @@ _FAMILIES = (
         ),
         accepts=lambda values: values > 0,
         support="numbers above 0",
+        with_mass={0: "zero_inflated_gamma"},
+    ),
+    Family(
+        "lognormal",
+        lambda s: {
+            "mu": Prior(pm.Normal, {"mu": s.log_centre, "sigma": 2 * s.log_spread}),
+            "sigma": Prior(pm.Gamma, {"alpha": 2.0, "beta": 2 / s.log_spread}),
+        },
+        lambda p, z, shift: Call(pm.LogNormal, mu=plus(p["mu"][z], shift), sigma=p["sigma"][z]),
+        accepts=lambda values: values > 0,
+        support="numbers above 0",
+        with_mass={0: "zero_inflated_lognormal"},
+    ),
+    Family(
+        "beta",
+        lambda s: {
+            "mean": _PROBABILITY,
+            # Centred near the precision of a beta with the data's mean, and their noise as its sd.
+            "precision": Prior(
+                pm.LogNormal, {"mu": np.log(s.centre * (1 - s.centre) / s.noise**2), "sigma": 2.5}
+            ),
+        },
+        _beta,
+        accepts=lambda values: (values > 0) & (values < 1),
+        support="numbers between 0 and 1",
+        with_mass={0: "zero_inflated_beta", 1: "one_inflated_beta"},
     ),
     Family(
         "von_mises",
         lambda s: {
-            "mean": Prior(pm.VonMises, {"mu": 0.0, "kappa": 0.001}),
+            "mean": _DIRECTION,
             "concentration": Prior(pm.Gamma, {"alpha": 1.0, "beta": 0.1}),
         },
         lambda p, z, shift: Call(
@@ -213,10 +276,16 @@ _FAMILIES = (
         angle=True,
     ),
     Family(
+        "wrapped_cauchy",
+        lambda s: {"mean": _DIRECTION, "concentration": _PROBABILITY},
+        lambda p, z, shift: Call(WrappedCauchy, plus(p["mean"][z], shift), p["concentration"][z]),
+        angle=True,
+    ),
+    Family(
         "poisson",
         lambda s: {"rate": _positive_mean(s)},
         lambda p, z, shift: Call(pm.Poisson, mu=times(p["rate"][z], shift)),
-        accepts=_is_count,
+        accepts=is_count,
         support="whole numbers from 0",
     ),
     Family(
@@ -229,12 +298,12 @@ _FAMILIES = (
         lambda p, z, shift: Call(
             pm.NegativeBinomial, mu=times(p["rate"][z], shift), alpha=p["shape"][z]
         ),
-        accepts=_is_count,
+        accepts=is_count,
         support="whole numbers from 0",
     ),
     Family(
         "bernoulli",
-        lambda s: {"probability": Prior(pm.Beta, {"alpha": 1.0, "beta": 1.0})},
+        lambda s: {"probability": _PROBABILITY},
         _bernoulli,
         accepts=lambda values: (values == 0) | (values == 1),
         support="booleans, or 0 and 1",
@@ -250,3 +319,13 @@ _FAMILIES = (
     ),
 )
 FAMILIES = {family.name: family for family in _FAMILIES}
+for _name, _base, _point, _support in (
+    ("zero_inflated_gamma", "gamma", 0, "numbers from 0"),
+    ("zero_inflated_lognormal", "lognormal", 0, "numbers from 0"),
+    ("zero_inflated_poisson", "poisson", 0, "whole numbers from 0"),
+    ("zero_inflated_negative_binomial", "negative_binomial", 0, "whole numbers from 0"),
+    ("zero_inflated_beta", "beta", 0, "numbers from 0 and below 1"),
+    ("one_inflated_beta", "beta", 1, "numbers above 0 and up to 1"),
+    ("zero_one_inflated_beta", "one_inflated_beta", 0, "numbers from 0 to 1"),
+):
+    FAMILIES[_name] = _inflated(FAMILIES[_base], _point, _name, _support)

@@ -9,17 +9,13 @@ from pytensor.graph.traversal import ancestors
 from scipy.stats import circmean
 
 from pymc_nshmm.posterior.renumbering import renumber_chains
+from pymc_nshmm.spec.emissions.circular import wrapped
 from pymc_nshmm.spec.model_spec import ModelSpec
 
 
 def is_angle(variable: Variable, model: pm.Model) -> bool:
     """Whether a free variable is sampled on the circle, as ``pm.VonMises`` is."""
     return isinstance(model.rvs_to_transforms[variable], CircularTransform)
-
-
-def wrapped(angles: np.ndarray) -> np.ndarray:
-    """The same angles from -pi to pi."""
-    return np.where(np.abs(angles) <= np.pi, angles, (angles + np.pi) % (2 * np.pi) - np.pi)
 
 
 def unwrapped(posterior: xr.Dataset, spec: ModelSpec) -> xr.Dataset:

@@ -9,10 +9,9 @@ import pymc as pm
 import xarray as xr
 from scipy.special import ndtri
 
-from pymc_nshmm.posterior.angles import wrapped
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.readings import all_emissions
-from pymc_nshmm.posterior.von_mises import arc_masses, resultant_lengths
+from pymc_nshmm.spec.emissions.circular import CIRCULAR, wrapped
 from pymc_nshmm.spec.emissions.emission import Emission
 from pymc_nshmm.spec.emissions.observed import Observed
 from pymc_nshmm.spec.evaluate import Values
@@ -62,7 +61,7 @@ def pseudo_residuals(
     """
     fit, rng = Fit(idata, model, max_draws, progressbar), np.random.default_rng(random_seed)
     chosen = _chosen(fit, var_names)
-    tails = [(_AngleTails if each.is_von_mises else _Tails)(each, rng) for _, each in chosen]
+    tails = [(_AngleTails if each.is_angle else _Tails)(each, rng) for _, each in chosen]
     if angles := [each for each in tails if isinstance(each, _AngleTails)]:
         for values, chain, table in fit.draws("Mean directions"):
             predicted = chain.predict(table)
@@ -139,7 +138,7 @@ class _Tails:
 
 
 class _AngleTails(_Tails):
-    """`_Tails` of von Mises readings. Each circle is cut opposite to its forecast's mean.
+    """`_Tails` of angles. Each circle is cut opposite to its forecast's mean.
 
     The cut is the same for all draws and depends only on earlier readings, so the residuals are
     standard normal, and turning all angles alike does not change them.
@@ -147,12 +146,13 @@ class _AngleTails(_Tails):
 
     def __init__(self, observed: Observed, rng: np.random.Generator) -> None:
         super().__init__(observed, rng)
+        self.family = CIRCULAR[type(observed.variable.owner.op)]
         self.resultants = np.zeros(observed.data.shape, complex)
 
     def add_direction(self, values: Values, predicted: np.ndarray) -> None:
         """Add one draw's forecast of each reading's mean unit vector."""
         mean, concentration = self.observed.parameters(values).values()
-        vectors = resultant_lengths(concentration) * np.exp(1j * mean)
+        vectors = self.family.resultant_length(concentration) * np.exp(1j * mean)
         self.resultants += (self._weights(predicted) * vectors).sum(axis=0)
 
     @cached_property
@@ -164,7 +164,7 @@ class _AngleTails(_Tails):
         return cuts, np.where(on_cut, cuts + shifts, self.readings)
 
     def _parts(self, parameters: Values) -> tuple[np.ndarray, ...]:
-        below, above = arc_masses(*self._arcs, *parameters.values())
+        below, above = self.family.arc_masses(*self._arcs, *parameters.values())
         # No angle is impossible, so one whose tail underflows gets the largest finite score.
         smallest = np.finfo(float).tiny
         return np.maximum(below, smallest), np.zeros(()), np.maximum(above, smallest)

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.tensor.random.basic import VonMisesRV
 
 from pymc_nshmm.spec.by_state import by_state
+from pymc_nshmm.spec.emissions.circular import CIRCULAR
 from pymc_nshmm.spec.emissions.distribution import Distribution
 from pymc_nshmm.spec.emissions.parameters import with_parameters
 from pymc_nshmm.spec.emissions.rows import Rows
@@ -57,9 +57,9 @@ class Observed:
         }
 
     @property
-    def is_von_mises(self) -> bool:
+    def is_angle(self) -> bool:
         """Whether the `parameters` are a mean direction and a concentration."""
-        return isinstance(self.variable.owner.op, VonMisesRV)
+        return type(self.variable.owner.op) in CIRCULAR
 
     def parameters(self, values: Values) -> Values:
         """The distribution's parameters, each (N, R, ...) with length 1 where it is shared."""

@@ -27,7 +27,7 @@ class WrittenEmission(Emission):
     def __init__(self, spec: ModelSpec, variable: Variable) -> None:
         super().__init__(spec, whole_name(variable, spec.model), [variable])
         (self._observed,) = self.observed
-        self.shape, self.is_angle = self._observed.data.shape[1:], self._observed.is_von_mises
+        self.shape, self.is_angle = self._observed.data.shape[1:], self._observed.is_angle
         self.keys, self.channels, self.free_variables = [self.name], [self.name], spec.parameters
         if self.shape:
             places = product(*self._observed.dims.values())
