@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pytensor.scalar as ps
@@ -26,6 +26,25 @@ if TYPE_CHECKING:
 
 Axis = tuple[Variable, int]
 """One axis of one variable."""
+
+Place = tuple[Variable, int, int]
+"""An axis, and the stride of the states along it: 1 unless a reshape merged later axes into it."""
+
+
+class Reshaping(NamedTuple):
+    """An array of some shape, and `other`, which has its elements in another."""
+
+    shape: np.ndarray
+    other: Variable
+    other_shape: np.ndarray
+
+    def places(self, axis: int, stride: int, n_states: int) -> Iterator[Place]:
+        """Where the states of one axis lie in the other array, unless they are split there."""
+        in_memory = stride * int(self.shape[axis + 1 :].prod())
+        for other_axis, length in enumerate(self.other_shape):
+            other_stride, rest = divmod(in_memory, int(self.other_shape[other_axis + 1 :].prod()))
+            if other_stride and not rest and length % (other_stride * n_states) == 0:
+                yield self.other, other_axis, other_stride
 
 
 def state_axes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
@@ -55,6 +74,7 @@ def state_axes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
     # The axes known to run over states, from which the others are reached.
     seeds = [(inputs.initial, 1), (inputs.weights, 2), (inputs.weights, 3), (inputs.durations, 1)]
     neighbours: dict[Axis, list[Axis]] = defaultdict(list)
+    reshapings: dict[Variable, list[Reshaping]] = defaultdict(list)
     # Constants are left out: one vector of ones may serve states and symbols alike.
     random = set(model.basic_RVs)
 
@@ -77,17 +97,27 @@ def state_axes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
                 visit(inner, node.inputs)
                 for pair in zip(node.outputs, inner, strict=True):
                     connect(_same_axes(*pair))
+            elif layout is Layout.RESHAPE:
+                for variable, reshaping in _reshapings(node, values):
+                    if reshaping.other in random and reshaping.shape.all():
+                        reshapings[variable].append(reshaping)
             else:
                 seeds.extend(_chosen_by(path, node))
-                connect(_aligned_axes(node, values))
+                connect(_aligned_axes(node))
+
+    def aligned(place: Place) -> Iterator[Place]:
+        variable, axis, stride = place
+        yield from ((*other, stride) for other in neighbours[variable, axis])
+        for reshaping in reshapings[variable]:
+            yield from reshaping.places(axis, stride, spec.n_states)
 
     visit([*model.basic_RVs, *model.potentials, *inputs], [])
-    found = set(walk(seeds, lambda axis: neighbours[axis]))
+    found = set(walk([(*axis, 1) for axis in seeds], lambda place: list(aligned(place))))
     return {
         variable.name: tuple(
             axis
             for axis, length in enumerate(values[variable.name].shape)
-            if length == spec.n_states and (variable, axis) in found
+            if length == spec.n_states and (variable, axis, 1) in found
         )
         for variable in model.free_RVs
         if variable is not path
@@ -151,7 +181,7 @@ def _same_axes(*variables: Variable) -> list[list[Axis]]:
     return [[(variable, axis) for variable in variables] for axis in range(ndim)]
 
 
-def _aligned_axes(node: Apply, values: Values) -> Iterable[list[Axis]]:
+def _aligned_axes(node: Apply) -> Iterable[list[Axis]]:
     """Groups of axes, of a node's inputs and outputs, that run over the same thing."""
     match rule_of(node.op).layout:
         case Layout.JOIN:
@@ -159,8 +189,6 @@ def _aligned_axes(node: Apply, values: Values) -> Iterable[list[Axis]]:
             return [group for axis, group in enumerate(groups) if axis != node.op.axis]
         case Layout.READ | Layout.WRITE:
             return _aligned_by_indexing(node)
-        case Layout.RESHAPE:
-            return _aligned_by_reshaping(node, values)
     if (axes := axis_map(node)) is None:
         return []
     variables = [*(node.inputs[position] for position in axes.inputs), *node.outputs]
@@ -187,15 +215,11 @@ def _aligned_by_indexing(node: Apply) -> Iterator[list[Axis]]:
             yield [(whole, axis), (part, position - unwritten)]
 
 
-def _aligned_by_reshaping(node: Apply, values: Values) -> Iterator[list[Axis]]:
-    """An axis survives if it keeps its length and the number of elements ahead of it."""
+def _reshapings(node: Apply, values: Values) -> list[tuple[Variable, Reshaping]]:
+    """Each side of a reshape, with the way from it to the other."""
     before, after = node.inputs[0], node.outputs[0]
     try:
-        shapes = evaluate([before.shape, after.shape], values)
+        old, new = evaluate([before.shape, after.shape], values)
     except ValueError:  # it needs a value that `values` lacks, such as an observed variable's
-        return
-    old, new = (
-        {(int(np.prod(shape[:axis])), int(length)): axis for axis, length in enumerate(shape)}
-        for shape in shapes
-    )
-    yield from ([(before, old[key]), (after, new[key])] for key in old.keys() & new.keys())
+        return []
+    return [(before, Reshaping(old, after, new)), (after, Reshaping(new, before, old))]

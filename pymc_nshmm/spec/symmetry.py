@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from pymc_nshmm.distributions.chain_rv import ChainInputs
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.spec.state_axes import permute_states, state_axes
@@ -57,18 +58,20 @@ class Symmetry:
 
     def _test(self, order: list[int]) -> bool:
         """Whether renumbering the values only renumbers the chain and the (T, N) log emissions."""
-        values, (initial, weights, durations, _, _, known, prior), table = self._point
+        values, (*inputs, prior), table = self._point
         moved, families = self.permute(values, order), self.spec.structure.families
         if not np.isfinite(prior) or not self.transformed.can_hold(self.variables, moved):
             return False
-        new_initial, new_weights, new_durations, *_, new_prior = self._pieces(moved)
+        *new_inputs, new_prior = self._pieces(moved)
+        old, new = ChainInputs(*inputs), ChainInputs(*new_inputs)
+        known = old.known_states
         return (
             all(order[state] == state for state in np.unique(known[known >= 0]))
             and tuple(families[state] for state in order) == families
             and _same(new_prior, prior)
-            and _same(new_initial, initial[:, order])
-            and _same(new_weights, weights[:, :, order][:, :, :, order])
-            and _same(new_durations, durations[:, order])
+            and _same(new.initial, old.initial[:, order])
+            and _same(new.weights, old.weights[:, :, order][:, :, :, order])
+            and _same(new.durations, old.durations[:, order])
             and _same(self.spec.log_emissions(moved), table[:, order])
         )
 

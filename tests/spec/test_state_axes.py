@@ -56,7 +56,19 @@ def one_hot():
     return {"W": (0, 1), "stay": (0,), "shape": (0,), "beta": (1,), "mu": (0,), "noise": ()}
 
 
-@pytest.mark.parametrize("build", [paper, hierarchical, multivariate, one_hot])
+def merged_by_tensordot():
+    beta = pm.Normal("beta", shape=(3, 3, 3))
+    transitions = pt.special.softmax(pt.tensordot(X, beta, axes=[[1], [1]]), axis=-1)
+    z = ns.MarkovChain("z", ones / 3, transitions, group=np.arange(T))
+    slopes = pm.Normal("slopes", shape=(3, 3, 3))
+    pm.Normal("y", pt.tensordot(X, slopes, 1)[np.arange(T), :, z], observed=Y)
+    return {"beta": (0, 2), "slopes": (2,)}
+
+
+BUILDS = [paper, hierarchical, multivariate, one_hot, merged_by_tensordot]
+
+
+@pytest.mark.parametrize("build", BUILDS)
 def test_axes_are_found_and_permuting_them_is_a_symmetry(build):
     with pm.Model() as model:
         expected = build()
