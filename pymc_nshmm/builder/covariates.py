@@ -8,6 +8,7 @@ import pandas as pd
 
 from pymc_nshmm.builder.columns import kind_of, label_column
 from pymc_nshmm.spec.columns import Column
+from pymc_nshmm.spec.inputs import Covariate
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,3 +63,14 @@ def _features(columns: tuple[Column, ...], values: Mapping[Hashable, np.ndarray]
             x = np.where(np.isnan(x), np.nan, x == np.arange(1, len(column.categories)))
         features.append(x)
     return np.hstack(features)
+
+
+def summarise(column: Column, values: np.ndarray) -> Covariate:
+    """A (T,) encoded input's typical value, and its range or levels."""
+    present = values[~np.isnan(values)]
+    if not len(present):
+        return Covariate(column.name, None)
+    if column.categories is None:
+        return Covariate(column.name, present.mean(), present.min(), present.max())
+    commonest = column.categories[np.bincount(present.astype(int)).argmax()]
+    return Covariate(column.name, commonest, levels=column.categories)

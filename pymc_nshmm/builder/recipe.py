@@ -9,7 +9,7 @@ import pandas as pd
 import pymc as pm
 
 from pymc_nshmm.builder.built_model import BuiltModel
-from pymc_nshmm.builder.covariates import Covariates
+from pymc_nshmm.builder.covariates import Covariates, summarise
 from pymc_nshmm.builder.dynamics import Dynamics
 from pymc_nshmm.builder.emissions import Likelihood
 from pymc_nshmm.builder.meaning import centrings, choices, optional_parameters
@@ -114,6 +114,7 @@ class Built:
             columns={column.name: column for column in recipe.inputs},
             encoded=self.values,
             channel_names=recipe.channel_names,
+            covariates={c.name: summarise(c, self.values[c.name]) for c in recipe.inputs},
             other_columns=(self.known_column, *self.left_out),
         )
         channels = {column.name: column for column in recipe.channels}

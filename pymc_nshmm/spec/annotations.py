@@ -16,6 +16,7 @@ from pytensor.graph.basic import Variable
 from pymc_nshmm.spec.columns import Column
 from pymc_nshmm.spec.emissions.emission import Emission
 from pymc_nshmm.spec.inputs import ColumnInputs
+from pymc_nshmm.spec.switching import Switching
 from pymc_nshmm.spec.timeline import Timeline
 
 
@@ -38,10 +39,12 @@ class Annotations:
     declared_lags: int
     optional_parameters: frozenset[str]
     centrings: tuple[Centring, ...]
+    unfitted: frozenset[str] = frozenset()
     # These describe the readings, so they lapse if the user adds or removes a term.
     channels: Mapping[Hashable, Column]
     inputs: ColumnInputs
     emissions: Callable[[Any], list[Emission]]  # of the ModelSpec
+    switching: Callable[[Any], Switching] | None = None
     terms: frozenset[str]
 
     def attach(self, path: Variable) -> None:

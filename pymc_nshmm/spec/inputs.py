@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,46 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_nshmm.checks import floats
+from pymc_nshmm.spec.clock import read_clock
 from pymc_nshmm.spec.columns import Column
 
 type Rows = dict[Any, np.ndarray]  # by name, arrays with one row per step
+
+
+class Covariate(NamedTuple):
+    """What the fitted data showed of one input, in the user's own values.
+
+    Attributes
+    ----------
+    name : hashable
+    typical : object
+        The mean of numbers, or the commonest label; None for an id.
+    low, high : float or None
+        The range of numbers. A cycle runs from `low` to ``low + period``.
+    levels : pandas.Index or None
+        The labels, or the numbers that are used as labels.
+    period : float or None
+        That of a cyclic input.
+    is_id : bool
+        Whether it only says whose random effects apply.
+    tick : float
+        What each step adds to a cyclic input that advances evenly; else 0.
+    """
+
+    name: Hashable
+    typical: Any
+    low: Any = None
+    high: Any = None
+    levels: pd.Index | None = None
+    period: float | None = None
+    is_id: bool = False
+    tick: float = 0.0
+
+    def carried_forward(self, last: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
+        """Its encoded values at steps that have no row, so many `steps` after the `last` row."""
+        if not self.tick or self.period is None:
+            return last
+        return self.low + (last + steps * self.tick - self.low) % self.period
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -24,9 +61,11 @@ class ModelInputs(ABC):
 
     Attributes
     ----------
-    of_tables, of_group, of_readings : tuple
-        The names of those that enter the chain's weights or durations, its `group`, and the
-        distributions of the readings. One input may be in several.
+    of_tables, of_group, of_switching, of_readings : tuple
+        The names of those that enter the chain's weights or durations, its `group`, its
+        `log_odds`, and the distributions of the readings. One input may be in several.
+    of_clock : tuple
+        The names of those that are read from the stamps, such as "hour".
     group_column : Column or None
         The labels of the groups, if they have any besides their numbers.
     sequence_column, time_column : hashable or None
@@ -37,7 +76,9 @@ class ModelInputs(ABC):
 
     of_tables: tuple[Any, ...] = ()
     of_group: tuple[Any, ...] = ()
+    of_switching: tuple[Any, ...] = ()
     of_readings: tuple[Any, ...] = ()
+    of_clock: tuple[str, ...] = ()
     group_column: Column | None = None
     sequence_column: Hashable = None
     time_column: Hashable = None
@@ -46,7 +87,12 @@ class ModelInputs(ABC):
     @property
     def names(self) -> list[Any]:
         """Every input, once."""
-        return list(dict.fromkeys([*self.of_readings, *self.of_group, *self.of_tables]))
+        uses = [*self.of_readings, *self.of_group, *self.of_tables, *self.of_switching]
+        return list(dict.fromkeys(uses))
+
+    @abstractmethod
+    def describe(self, name: Any) -> Covariate:
+        """An input's typical value, and its range or levels."""
 
     @abstractmethod
     def values(self, name: Any) -> np.ndarray:
@@ -60,9 +106,24 @@ class ModelInputs(ABC):
     def checked(self, new: Rows) -> Rows:
         """Return the user's rows for new steps as the model takes them, or raise ValueError."""
 
+    @abstractmethod
+    def encode(self, new: Rows, new_ids: bool = False) -> Rows:
+        """The inputs among the user's rows, as numbers: labels as codes, and NaN for no id.
+
+        With `new_ids`, an id that the model lacks counts as no id, and is not refused.
+        """
+
     def for_readings(self, new: Rows) -> Rows:
         """Of `checked` rows, those that the readings depend on, with labels as codes."""
-        return {name: rows for name, rows in new.items() if name in self.of_readings}
+        return self.encode({name: rows for name, rows in new.items() if name in self.of_readings})
+
+    def from_stamps(self, stamps: pd.Index) -> Rows:
+        """The inputs `of_clock` at these stamps."""
+        return {}
+
+    def population_draw(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Standardised random effects of one new id. Added to a draw, they serve rows with none."""
+        return {}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -93,8 +154,20 @@ class DataInputs(ModelInputs):
     def is_constant(self, name: Any, lengths: np.ndarray) -> bool:
         return is_constant_by_sequence(self.values(name), lengths)
 
+    def describe(self, name: Any) -> Covariate:
+        rows = np.atleast_1d(self.values(name))
+        if rows.dtype.kind == "f":
+            typical = np.nanmean(rows, axis=0)
+        else:
+            distinct, counts = np.unique(rows, axis=0, return_counts=True)
+            typical = distinct[counts.argmax()]
+        return Covariate(name, typical, np.nanmin(rows, axis=0), np.nanmax(rows, axis=0))
+
     def checked(self, new: Rows) -> Rows:
         return {name: self._checked(name, rows) for name, rows in new.items()}
+
+    def encode(self, new: Rows, new_ids: bool = False) -> Rows:
+        return self.checked({k: np.asarray(rows) for k, rows in new.items() if k in self.names})
 
     def _checked(self, name: Any, rows: np.ndarray) -> np.ndarray:
         """New rows of one ``pm.Data``, cast to its dtype."""
@@ -135,11 +208,23 @@ class ColumnInputs(ModelInputs):
         For each column of the table, (T,) floats: labels as codes, NaN where missing.
     channel_names : tuple
         The table's columns of readings.
+    covariates : mapping
+        What the fitted data showed of each input.
+    time_zone : tzinfo or None
+        That of the stamps from which the clock is read.
+    population_shapes : mapping
+        The shape of each entry of a `population_draw`.
     """
 
     columns: Mapping[Hashable, Column]
     encoded: Mapping[Hashable, np.ndarray]
     channel_names: tuple[Hashable, ...]
+    covariates: Mapping[Hashable, Covariate]
+    time_zone: Any = None
+    population_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+
+    def describe(self, name: Any) -> Covariate:
+        return self.covariates[name]
 
     def values(self, name: Any) -> np.ndarray:
         return self.encoded[name]
@@ -162,9 +247,22 @@ class ColumnInputs(ModelInputs):
             )
         return new
 
-    def for_readings(self, new: Rows) -> Rows:
-        used = super().for_readings(new)
-        return {name: self.columns[name].encode(pd.Series(rows)) for name, rows in used.items()}
+    def encode(self, new: Rows, new_ids: bool = False) -> Rows:
+        encoded = {}
+        for name in filter(new.__contains__, self.names):
+            column, rows = self.columns[name], pd.Series(new[name])
+            if new_ids and self.covariates[name].is_id:
+                rows = rows.where(rows.isin(column.categories))
+            encoded[name] = column.encode(rows)
+        return encoded
+
+    def from_stamps(self, stamps: pd.Index) -> Rows:
+        if self.of_clock and self.time_zone is not None and stamps.tz is not None:
+            stamps = stamps.tz_convert(self.time_zone)
+        return {name: read_clock(name, stamps) for name in self.of_clock}
+
+    def population_draw(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return {name: rng.standard_normal(shape) for name, shape in self.population_shapes.items()}
 
 
 def is_constant_by_sequence(values: np.ndarray, lengths: np.ndarray) -> bool:

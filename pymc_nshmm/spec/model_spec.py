@@ -30,6 +30,7 @@ from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate, unnamed_c
 from pymc_nshmm.spec.inputs import DataInputs, ModelInputs
 from pymc_nshmm.spec.roles import data_summaries
 from pymc_nshmm.spec.state_axes import state_axes
+from pymc_nshmm.spec.switching import Switching
 from pymc_nshmm.spec.timeline import Timeline
 
 
@@ -243,6 +244,19 @@ class ModelSpec:
             return self._unaltered.emissions(self)
         observed = self.model.observed_RVs
         return [WrittenEmission(self, v) for v in self.dependents if v in observed]
+
+    @cached_property
+    def switching(self) -> Switching | None:
+        """The chain's `log_odds` at new rows of covariates; None if it has none."""
+        if self._unaltered and self._unaltered.switching:
+            return self._unaltered.switching(self)
+        return None
+
+    @property
+    def unfitted(self) -> list[Variable]:
+        """The standardised effects of ids that the fit never saw, which no trace of it holds."""
+        names = self._annotations.unfitted if self._annotations else ()
+        return [variable for variable in self.model.free_RVs if variable.name in names]
 
     @property
     def channels(self) -> Mapping[Hashable, Column]:
