@@ -1,6 +1,7 @@
 """What all pictures share: the states' colours, panels, and a time axis of bounded size."""
 
 from collections.abc import Hashable
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.patches import Patch
+from matplotlib.transforms import offset_copy
 
 from pymc_nshmm.posterior.fit import Fit
 
@@ -18,7 +20,9 @@ PALETTE = [
     *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#F0E442", "#56B4E9"),
     *("#332288", "#882255", "#999933", "#44AA99", "#888888"),
 ]
-INK = "#222222"
+INK, DATA = "#222222", "#CCCCCC"
+# Inches that a letter and a line of a legend take, at matplotlib's default size of text.
+LETTER, LEGEND_ROW = 0.08, 0.22
 
 # Longer series are drawn in this many bins, about two to a pixel.
 MOST_BINS = 2000
@@ -55,13 +59,68 @@ def require_panels(axes: Any, count: int) -> None:
         raise ValueError(f"This picture needs {count} axes, but `ax` has {np.size(axes)}.")
 
 
-def state_legend(ax: Axes, states: pd.Index, beside: str = "upper") -> None:
-    """Put a legend of the states to the right of a panel, at its "upper" or "lower" corner."""
+def grid_of_panels(
+    axes: Any, count: int, most_columns: int, each: tuple[float, float]
+) -> np.ndarray:
+    """The user's `count` axes, or new ones in even rows, each of this size in inches."""
+    require_panels(axes, count)
+    rows = ceil(count / most_columns)
+    columns = ceil(count / rows)
+    made = panels(axes, (rows, columns), (1 + each[0] * columns, 0.4 + each[1] * rows))
+    for spare in made[count:]:
+        spare.remove()
+    return made[:count]
+
+
+def state_patches(states: pd.Index) -> list[Patch]:
+    """A legend's entry for each state."""
     colors = state_colors(len(states))
-    patches = [Patch(color=c, label=str(name)) for c, name in zip(colors, states, strict=True)]
-    place: dict[str, Any] = {"loc": f"{beside} left"}
-    place["bbox_to_anchor"] = (1, 1) if beside == "upper" else (1, 0)
-    ax.legend(handles=patches, title="state", frameon=False, ncols=1 + len(states) // 13, **place)
+    return [Patch(color=c, label=str(name)) for c, name in zip(colors, states, strict=True)]
+
+
+def state_legend(axes: np.ndarray, states: pd.Index, beside: int, room: int) -> None:
+    """Put a legend of the states to the right of one of a column of panels.
+
+    With more states than that panel has `room` for, it goes under the last, in rows. Beside a
+    panel it would push the panels apart and flatten them.
+    """
+    patches = state_patches(states)
+    if len(states) <= room:
+        place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        axes[beside].legend(handles=patches, title="state", frameon=False, **place)
+        return
+    last, figure = axes[-1], axes[-1].get_figure(root=True)
+    columns, _ = _legend_shape(patches, figure.get_figwidth() * last.get_position().width)
+    below_labels = offset_copy(last.transAxes, figure, y=-32, units="points")
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below_labels}
+    last.legend(handles=patches, frameon=False, ncols=columns, **place)
+
+
+def grid_legend(axes: np.ndarray, handles: list[Any], own_figure: bool) -> None:
+    """One legend for a grid of panels: under them all, or beside the last of the user's axes."""
+    if not own_figure:
+        axes[-1].legend(handles=handles, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        return
+    figure = axes[0].figure
+    columns, rows = _legend_shape(handles, figure.get_figwidth())
+    figure.legend(handles=handles, frameon=False, loc="outside lower center", ncols=columns)
+    figure.set_figheight(figure.get_figheight() + LEGEND_ROW * rows)
+
+
+def label_ticks(ax: Axes, labels: Any, width: float) -> None:
+    """Label the places 0, 1, ... of a horizontal axis, slanted if `width` inches are too few."""
+    names = [str(label) for label in labels]
+    crowded = len(names) * (1 + max(map(len, names))) * LETTER > width
+    style: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    stride = ceil(len(names) * LEGEND_ROW * 0.8 / width)
+    ax.set_xticks(range(0, len(names), stride), names[::stride], **(style if crowded else {}))
+
+
+def _legend_shape(handles: list[Any], width: float) -> tuple[int, int]:
+    """The columns and rows of a legend that is at most `width` inches wide."""
+    entry = 0.7 + LETTER * max(len(handle.get_label()) for handle in handles)
+    rows = ceil(len(handles) / max(int(width / entry), 1))
+    return ceil(len(handles) / rows), rows
 
 
 def steps_of(fit: Fit, sequence: Any) -> slice:

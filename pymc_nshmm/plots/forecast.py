@@ -97,9 +97,8 @@ def plot_forecast(
     else:
         index = fit.timeline.index[past].append(stamps)
     time, heights = TimeAxis(index), [2.6] * len(names) + [0.8]
-    axes = panels(
-        ax, (len(heights), 1), (10, sum(heights) + 0.8), sharex=True, height_ratios=heights
-    )
+    size = (10, sum(heights) + 0.8 + 0.05 * fit.n_states)
+    axes = panels(ax, (len(heights), 1), size, sharex=True, height_ratios=heights)
     for name in names:
         (emission,) = (each for each in fit.spec.emissions if name in each.channels)
         draws = _future_channel(fit, emission, result, name).reshape(-1, steps)
@@ -114,7 +113,7 @@ def plot_forecast(
     smoothed = mean_probabilities(fit, "smoothed")[past]
     time.draw_ribbon(axes[-1], np.vstack([smoothed, result["probability"]]))
     time.finish(axes[-1])
-    state_legend(axes[-1], fit.states, beside="lower")
+    state_legend(axes, fit.states, beside=-1, room=4)
     for panel in axes:
         panel.axvline(time.edges[seen], color="black", linewidth=1)
     if ids is not None:

@@ -83,9 +83,8 @@ def plot_states(
     path = fewest_errors(fit, probabilities) if kind == "smoothed" else probabilities.argmax(1)
 
     heights = [2.0] * len(names) + [0.8]
-    axes = panels(
-        ax, (len(heights), 1), (11, sum(heights) + 0.8), sharex=True, height_ratios=heights
-    )
+    size = (11, sum(heights) + 0.8 + 0.05 * fit.n_states)
+    axes = panels(ax, (len(heights), 1), size, sharex=True, height_ratios=heights)
     time = TimeAxis(fit.timeline.index[steps])
     edges, shares = time.binned(path[steps, None] == np.arange(fit.n_states))
     shades = state_colors(fit.n_states)[shares.argmax(axis=1)][None] * [1, 1, 1, 0.35]
@@ -98,7 +97,7 @@ def plot_states(
         panel.set_ylim(limits)
     time.draw_ribbon(axes[-1], probabilities[steps])
     time.finish(axes[-1])
-    state_legend(axes[0], fit.states)
+    state_legend(axes, fit.states, beside=0, room=6 if names else 3)
     if sequence is not None:
         axes[0].set_title(f"sequence {sequence}")
     elif 1 < len(fit.lengths) <= MOST_NAMED_SEQUENCES:

@@ -1,4 +1,4 @@
-"""The steps sorted into the user's periods: nights, subjects, or any other labels; and their unit."""
+"""The steps sorted into periods, such as nights or subjects; and the unit of their length."""
 
 from collections.abc import Hashable
 from typing import Any, NamedTuple

@@ -160,3 +160,21 @@ def test_one_sequence_needs_only_its_own_future():
         for future in (frame[:16:-1], {"x": frame["x"].to_numpy()[17:]})
     ]
     np.testing.assert_allclose(*medians)
+
+
+def test_twelve_states_and_heavy_tails_stay_readable():
+    rng, shapes = np.random.default_rng(0), np.linspace(0.3, 3, 12)
+    with pm.Model(coords={"state": [f"behaviour {k}" for k in range(12)]}) as model:
+        weights, durations = (1 - np.eye(12)) / 11, pm.Weibull.dist(shapes, 6.0)
+        z = ns.SemiMarkovChain("z", np.full(12, 1 / 12), weights, durations, shape=300)
+        path = np.repeat([*rng.permutation(11) + 1, 0, 1], [10] * 11 + [180, 10])
+        pm.Normal("y", pm.Normal("mu", dims="state")[z], 0.1, observed=path)
+    options = {"idata": trace(mu=[np.arange(12.0)]), "model": model}
+    stays = render(ns.plot_durations(**options))
+    assert (stays[0].get_xscale(), stays[-1].get_xscale()) == ("log", "linear")
+    assert ns.plot_durations(log=False, **options)[0].get_yscale() == "linear"
+    series, ribbon = render(ns.plot_states(**options))
+    # The legend is under the panels, so it does not flatten them.
+    assert ribbon.get_legend().get_window_extent().y1 < ribbon.get_window_extent().y0
+    assert series.get_position().height > 0.3
+    assert len(ns.plot_transitions(**options).texts) == 12 * 11
