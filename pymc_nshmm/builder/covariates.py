@@ -1,76 +1,73 @@
-"""Covariate columns as centred numeric features."""
+"""What covariates add to a likelihood's mean, log rate or logits."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
-from pymc_nshmm.builder.columns import kind_of, label_column
-from pymc_nshmm.spec.columns import Column
-from pymc_nshmm.spec.inputs import Covariate
+from pymc_nshmm.builder.design import Design
+from pymc_nshmm.builder.predictor import Predictor, plain_name
+
+if TYPE_CHECKING:
+    from pymc_nshmm.builder.emissions import Likelihood
 
 
 @dataclass(frozen=True, eq=False)
 class Covariates:
-    """The columns that shift emissions, with their features' mean and sd in the fitted data."""
+    """The predictors of one likelihood.
 
-    columns: tuple[Column, ...]
-    centre: np.ndarray
-    spread: np.ndarray
+    Attributes
+    ----------
+    predictors : tuple of Predictor
+    channels : ndarray or None
+        Where channels that share a covariance differ in their formulas, (predictors, C) marks the
+        one that each predictor shifts. None if one predictor shifts the whole reading.
+    """
+
+    predictors: tuple[Predictor, ...]
+    channels: np.ndarray | None = None
 
     @classmethod
-    def fit(cls, columns: list[Column], values: Mapping[Hashable, np.ndarray]) -> Covariates:
-        """Measure the features of encoded columns."""
-        features = _features(tuple(columns), values)
-        spread = np.nanstd(features, axis=0)
-        # A declared category that never occurs has a constant indicator.
-        return cls(tuple(columns), np.nanmean(features, axis=0), np.where(spread > 0, spread, 1))
+    def of(
+        cls, likelihood: Likelihood, designs: Mapping[Hashable, Design], shared: bool, n_states: int
+    ) -> Covariates | None:
+        """From each channel's design, if it has one. `shared`: one was given for all channels."""
+        family, scales = likelihood.family, likelihood.scales
+        own = [designs.get(column.name) for column in likelihood.columns]
+        if not any(own):
+            return None
+        unit = np.asarray(scales.spread if family.real_valued else 1.0)
+        # A row informs only its own state. On a log or logit scale it says little.
+        precision = np.asarray(scales.noise**-2 if family.real_valued else 0.5) / n_states
+
+        def predictor(name: str, design: Design, axes: tuple[str, ...], part: Any) -> Predictor:
+            return Predictor(
+                name,
+                design,
+                axes=("state", *axes),
+                term_dim="covariate" if shared else f"{name}_term",
+                unit=np.asarray(unit[part]),
+                precision=np.asarray(np.asarray(precision)[part]),
+                conjugate=family.real_valued,
+            )
+
+        if own[0] is not None and all(design is own[0] for design in own):
+            return cls(
+                (predictor(likelihood.name, own[0], likelihood.own_dims(family.shift_axes), ()),)
+            )
+        names = [plain_name(column.name) for column in likelihood.columns]
+        each = {k: predictor(names[k], design, (), k) for k, design in enumerate(own) if design}
+        return cls(tuple(each.values()), np.eye(len(own))[list(each)])
 
     @property
-    def names(self) -> list[str]:
-        """One name per feature. A label's first category is its baseline and has none."""
-        names = []
-        for column in self.columns:
-            if column.categories is None or column.ordinal:
-                names.append(str(column.name))
-            else:
-                names += [f"{column.name}={label}" for label in column.categories[1:]]
-        return names
+    def names(self) -> list[Hashable]:
+        """The names of the columns that they read."""
+        return list(dict.fromkeys(name for p in self.predictors for name in p.design.names))
 
-    def features(self, values: Mapping[Hashable, np.ndarray]) -> np.ndarray:
-        """Return the centred (steps, features) array."""
-        return _features(self.columns, values) - self.centre
-
-
-def covariate_column(values: pd.Series, is_id: bool) -> Column:
-    """Choose how to read a covariate. Ids are labels, even where they are numbers."""
-    return (
-        label_column(values)
-        if is_id or kind_of(values, levels=True) == "label"
-        else Column(values.name)
-    )
-
-
-def _features(columns: tuple[Column, ...], values: Mapping[Hashable, np.ndarray]) -> np.ndarray:
-    """(steps, features): a number as it is, and a label as indicators of all but the first."""
-    features = []
-    for column in columns:
-        x = values[column.name][:, None]
-        if column.categories is None or column.ordinal:
-            x = column.numbers(x)
-        else:
-            x = np.where(np.isnan(x), np.nan, x == np.arange(1, len(column.categories)))
-        features.append(x)
-    return np.hstack(features)
-
-
-def summarise(column: Column, values: np.ndarray) -> Covariate:
-    """A (T,) encoded input's typical value, and its range or levels."""
-    present = values[~np.isnan(values)]
-    if not len(present):
-        return Covariate(column.name, None)
-    if column.categories is None:
-        return Covariate(column.name, present.mean(), present.min(), present.max())
-    commonest = column.categories[np.bincount(present.astype(int)).argmax()]
-    return Covariate(column.name, commonest, levels=column.categories)
+    def combined(self, shifts: Sequence[Any]) -> Any:
+        """The shift of whole readings, from each predictor's; for arrays and tensors alike."""
+        if self.channels is None:
+            return shifts[0]
+        first, *others = (x[..., None] * row for x, row in zip(shifts, self.channels, strict=True))
+        return sum(others, start=first)

@@ -23,7 +23,9 @@ def describe(built: Built) -> str:
     roles = {str(name): "; ".join(each) for name, each in _roles(built).items()}
     width = max(map(len, roles))
     columns = [f"  {name:<{width}}  {role}" for name, role in roles.items()]
-    return "\n".join([states, _steps(built), _stays(built), "Columns:", *columns])
+    return "\n".join(
+        [states, _steps(built), _stays(built), *_formulas(built), "Columns:", *columns]
+    )
 
 
 def _steps(built: Built) -> str:
@@ -56,6 +58,32 @@ def _stays(built: Built) -> str:
     return "; ".join(parts)
 
 
+def _formulas(built: Built) -> list[str]:
+    """A line for each formula that is more than a list of columns for all channels."""
+    lines = []
+    for predictor in built.recipe.predictors:
+        formula = predictor.design.formula
+        is_list = formula.text == " + ".join(map(str, formula.variables))
+        if predictor is built.recipe.switching:
+            lines.append(f"Switching: {formula.text}")
+        elif not (is_list and predictor.term_dim == "covariate"):
+            lines.append(f"Covariates of {predictor.name}: {formula.text}")
+    return lines
+
+
+def _input(column: Column, built: Built) -> str:
+    """The phrase for a column that a formula names."""
+    summary = built.recipe.summaries[column.name]
+    if summary.is_id:
+        new = built.new_ids.get(column.name)
+        unfitted = "" if new is None else f", and not fitted ({_listed(new.tolist())})"
+        return f"id of random effects{_labels(column)}{unfitted}"
+    text = "covariate" + ("" if column.numeric else _labels(column))
+    if column.name in built.recipe.clock:
+        text += ", read from the dates"
+    return text + (f", with period {summary.period:g}" if summary.period else "")
+
+
 def _roles(built: Built) -> dict[Hashable, list[str]]:
     """For each column of the data, a phrase for each use that the model makes of it."""
     recipe, roles = built.recipe, defaultdict(list)
@@ -66,8 +94,10 @@ def _roles(built: Built) -> dict[Hashable, list[str]]:
     likelihoods = {c.name: (c, each) for each in recipe.likelihoods for c in each.columns}
     for name in recipe.channel_names:
         roles[name].append(_reading(*likelihoods[name], built))
-    for column in recipe.covariate_columns:
-        roles[column.name].append("covariate" + ("" if column.numeric else _labels(column)))
+    named = {name for predictor in recipe.predictors for name in predictor.design.names}
+    for column in recipe.inputs:
+        if column.name in named:
+            roles[column.name].append(_input(column, built))
     if group := recipe.dynamics.group:
         roles[group.name].append(f"group{_labels(group)}")
     if built.known is not None:

@@ -83,11 +83,14 @@ class Dynamics:
         values: Mapping[Hashable, np.ndarray],
         known: np.ndarray | None,
         priors: Priors,
+        log_odds: Any = None,
     ) -> Any:
         """Add the path ``z`` and its parameters to the model on the context."""
         model, n_states = pm.modelcontext(None), len(self.states)
         dims = self.add_coords()
         shared: dict[str, Any] = {"dims": ("time",), "known_states": known}
+        if log_odds is not None:
+            shared["log_odds"] = log_odds
         if len(timeline.lengths) > 1:
             shared["lengths"] = timeline.lengths
         if n_states == 1:
@@ -112,7 +115,7 @@ class Dynamics:
             transitions = rows("transitions", pm.Dirichlet if a.all() else TransitionWeights, a)
             return MarkovChain("z", transitions=transitions, **shared)
 
-        def parameter(key: str, prior: Callable, **arguments: float) -> Any:
+        def parameter(key: str, prior: Callable, **arguments: Any) -> Any:
             return priors.declare(f"duration_{key}", dims, prior, **arguments)
 
         weights = rows("weights", TransitionWeights, self.allowed)

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.exceptions import ImputationWarning
 
 from pymc_nshmm.builder.covariates import Covariates
 from pymc_nshmm.builder.families import Call, Family, Prior, Scales, plus
+from pymc_nshmm.builder.predictor import select, total_shift
 from pymc_nshmm.builder.priors import Priors
 from pymc_nshmm.spec.columns import Column
 from pymc_nshmm.spec.timeline import Timeline, storable
@@ -34,33 +36,23 @@ class Likelihood:
         return len(self.columns) > 1
 
     def default_priors(self) -> dict[str, Prior]:
-        """Return the parameters; each is named ``f"{self.name}_{key}"`` in the model."""
+        """The parameters of the family and the lags; each is named ``f"{self.name}_{key}"``."""
         family, spread = self.family, np.asarray(self.scales.spread)
         priors = family.priors(self.scales)
-        # One slope per channel or category, where there are several.
-        axes = family.shift_axes
         if self.lags:
             channels = len(self.columns)
             sigma = np.where(np.eye(channels), 1, channels**-0.5) * spread[..., None] / spread
             sigma = np.tile(sigma, self.lags) if self.joint else 1.0
             lag_axis = "lagged_channel" if self.joint else "lag"
-            priors["ar"] = Prior(pm.Normal, {"mu": 0.0, "sigma": sigma}, (*axes, lag_axis))
-        if self.covariates:
-            sigma = (spread[..., None] if family.real_valued else 1) / self.covariates.spread
-            priors["slope"] = Prior(pm.Normal, {"mu": 0.0, "sigma": sigma}, (*axes, "covariate"))
+            priors["ar"] = Prior(
+                pm.Normal, {"mu": 0.0, "sigma": sigma}, (*family.shift_axes, lag_axis)
+            )
         return priors
 
     def readings(self, values: Mapping[Hashable, np.ndarray]) -> np.ndarray:
         """Return the (steps, channels) readings, checked against the family's support."""
-        family = self.family
         for column in self.columns:
-            present = values[column.name][~np.isnan(values[column.name])]
-            if len(refused := present[~family.accepts(present)]):
-                raise ValueError(
-                    f"Column {column.name!r} has the value {refused[0]:g}, but the "
-                    f"{family.name!r} family takes {family.support}. Correct the value, or choose "
-                    "another family with emissions=."
-                )
+            self.family.check(column.name, values[column.name])
         return np.column_stack([values[column.name] for column in self.columns])
 
     def lagged(self, earlier: Any) -> Any:
@@ -77,27 +69,32 @@ class Likelihood:
         return complete & has_lags, seen & ~complete & has_lags, seen & ~has_lags
 
     def distribution(
-        self, parameters: dict[str, Any], states: Any, features: dict[str, Any]
+        self, parameters: dict[str, Any], states: Any, lagged: Any, shift: Any
     ) -> Call:
         """Return the distribution of one reading for each entry of ``states``.
 
-        ``features`` maps "ar" and "slope" to (..., features) arrays, a row for each reading. An
-        autoregression that is given no "ar" features averages over its unknown lags: it is
-        Gaussian about the state's mean, and as wide as the data.
+        ``lagged`` is (..., lags * channels), a row for each reading, and ``shift`` is what the
+        covariates add to each; either may be None. An autoregression that is given no lags averages
+        over them: it is Gaussian about the state's mean, and as wide as the data.
         """
-        shift = None
-        for key, x in features.items():
-            slopes = parameters[key][states]
-            has_channels = slopes.ndim > x.ndim
-            term = (slopes * (x[..., None, :] if has_channels else x)).sum(-1)
-            shift = term if shift is None else shift + term
-        if self.lags and "ar" not in features:
+        if lagged is not None:
+            slopes = parameters["ar"][states]
+            has_channels = slopes.ndim > lagged.ndim
+            shift = plus(
+                (slopes * (lagged[..., None, :] if has_channels else lagged)).sum(-1), shift
+            )
+        elif self.lags:
             mean = plus(self.family.level(parameters, states), shift)
             return Call(pm.Normal, mu=mean, sigma=self.scales.spread)
         return self.family.distribution(parameters, states, shift)
 
     def declare(
-        self, z: Any, timeline: Timeline, values: Mapping[Hashable, np.ndarray], priors: Priors
+        self,
+        z: Any,
+        timeline: Timeline,
+        values: Mapping[Hashable, np.ndarray],
+        priors: Priors,
+        new_ids: Mapping[Hashable, pd.Index],
     ) -> None:
         """Add the parameters and the observed variables to the model on the context."""
         model = pm.modelcontext(None)
@@ -105,7 +102,7 @@ class Likelihood:
         parameters = {
             key: priors.declare(
                 f"{self.name}_{key}",
-                tuple(dim.replace("category", self._category) for dim in prior.dims),
+                self.own_dims(prior.dims),
                 prior.distribution,
                 **prior.arguments,
             )
@@ -116,13 +113,14 @@ class Likelihood:
         history = history_of(readings, timeline.positions, self.lags)
         lagged = self.lagged(history.reshape(len(history), -1))
         complete, partial, start = self.parts(readings, timeline)
-        slope = {}
-        if self.covariates:
-            slope = {"slope": self.covariates.features(values)}
-            self._check_covariates(values, complete | partial | start, timeline)
-        full = ({"ar": lagged} if self.lags else {}) | slope
+        self._check_covariates(values, complete | partial | start, timeline)
+        predictors = self.covariates.predictors if self.covariates else ()
+        regressions = [
+            (each.declare(priors, new_ids), each.design.rows(values, timeline.locate))
+            for each in predictors
+        ]
 
-        def observe(name: str, steps: np.ndarray, features: dict[str, np.ndarray]) -> None:
+        def observe(name: str, steps: np.ndarray, has_lags: bool) -> None:
             """Add one observed variable, for the steps in a (T,) mask."""
             if not steps.any():
                 return
@@ -130,17 +128,26 @@ class Likelihood:
             if not steps.all():
                 time, states = f"{name}_time", z[np.flatnonzero(steps)]
                 model.add_coord(time, timeline.coords()["time"][steps])
-            features_there = {key: pt.as_tensor(x[steps]) for key, x in features.items()}
-            distribution = self.distribution(parameters, states, features_there)
+            shifts = [total_shift(b, select(rows, steps), states) for b, rows in regressions]
+            distribution = self.distribution(
+                parameters,
+                states,
+                pt.as_tensor(lagged[steps]) if has_lags else None,
+                self.covariates.combined(shifts) if self.covariates else None,
+            )
             observed = readings[steps] if self.joint else readings[steps, 0]
             dims = (time, "channel") if self.joint else (time,)
             with warnings.catch_warnings(action="ignore", category=ImputationWarning):
                 distribution.named(name, observed=observed, dims=dims)
 
-        observe(self.name, complete, full)
+        observe(self.name, complete, self.lags > 0)
         # PyMC stores every row of an imputed variable, so only these rows are in one.
-        observe(f"{self.name}_partial", partial, full)
-        observe(f"{self.name}_start", start, slope)
+        observe(f"{self.name}_partial", partial, self.lags > 0)
+        observe(f"{self.name}_start", start, False)
+
+    def own_dims(self, dims: tuple[str, ...]) -> tuple[str, ...]:
+        """A family's dims as the model names them, since each column has its own categories."""
+        return tuple(dim.replace("category", self._category) for dim in dims)
 
     @property
     def _category(self) -> str:
@@ -159,19 +166,18 @@ class Likelihood:
             coords["lag"] = lags
         if self.family.labels:
             coords[self._category] = storable(self.columns[0].categories)
-        if self.covariates:
-            coords["covariate"] = self.covariates.names
         return coords
 
     def _check_covariates(
         self, values: Mapping[Hashable, np.ndarray], seen: np.ndarray, timeline: Timeline
     ) -> None:
         """Raise if a covariate is missing at a step that the (T,) mask `seen` marks as read."""
-        for column in self.covariates.columns if self.covariates else ():
-            if (absent := np.isnan(values[column.name]) & seen).any():
+        for name in self.covariates.names if self.covariates else ():
+            if (absent := np.isnan(values[name]) & seen).any():
                 raise ValueError(
-                    f"The covariate {column.name!r} is missing at "
-                    f"{timeline.locate(int(absent.argmax()))}, where there is a reading. "
+                    f"The covariate {name!r} is missing at "
+                    f"{timeline.locate(int(absent.argmax()))}, where there is a reading (row "
+                    f"{timeline.rows[absent.argmax()]} of data, counted from 0). "
                     "Fill it in, or set the readings there to NaN."
                 )
 

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from pymc_nshmm.builder.families import OPTIONAL_PARAMETERS
+from pymc_nshmm.builder.predictor import Predictor
+from pymc_nshmm.builder.splines import Spline
 from pymc_nshmm.spec.annotations import Centring
 from pymc_nshmm.spec.spacing import step_span
 from pymc_nshmm.spec.timeline import Timeline
@@ -24,14 +26,19 @@ def choices(recipe: Recipe, timeline: Timeline) -> dict[str, str]:
         found["the step"] = step
     if recipe.order_by is not None:
         found["order_by"] = str(recipe.order_by)
-    covariates = recipe.covariates
-    found["the list of covariates"] = _listed(covariates.names if covariates else [])
-    if covariates:
-        found["the covariates' centre"] = _rounded(covariates.centre, covariates.spread)
+    found["the list of covariates"] = _listed([])
+    for predictor in recipe.reading_predictors:
+        first = predictor.design.blocks[0]
+        if predictor.term_dim == "covariate" and not first.pooled:
+            found["the list of covariates"] = _listed(first.features.names)
+            found["the covariates' centre"] = _rounded(first.features.centre, first.features.spread)
+    found["the design of switching"] = _design(recipe.switching) if recipe.switching else "None"
     for likelihood in recipe.likelihoods:
         name, scales = likelihood.name, likelihood.scales
         found[f"the family of {name!r}"] = likelihood.family.name
         found[f"the number of lags of {name!r}"] = str(likelihood.lags)
+        predictors = likelihood.covariates.predictors if likelihood.covariates else ()
+        found[f"the design of {name!r}"] = " and ".join(map(_design, predictors)) or "None"
         if likelihood.lags:
             found[f"the centre of the lags of {name!r}"] = _rounded(scales.centre, scales.spread)
         if (categories := likelihood.columns[0].categories) is not None:
@@ -43,7 +50,7 @@ def optional_parameters(recipe: Recipe) -> frozenset[str]:
     """The names of the parameters that come and go with the families, lags and covariates."""
     owners = ["duration", "y", *(likelihood.name for likelihood in recipe.likelihoods)]
     keys = ("ar", "slope", *OPTIONAL_PARAMETERS)
-    return frozenset(f"{owner}_{key}" for owner in owners for key in keys)
+    return frozenset(["switching_slope", *(f"{owner}_{key}" for owner in owners for key in keys)])
 
 
 def centrings(recipe: Recipe) -> tuple[Centring, ...]:
@@ -53,6 +60,21 @@ def centrings(recipe: Recipe) -> tuple[Centring, ...]:
         for likelihood in recipe.likelihoods
         if likelihood.lags or likelihood.covariates
     )
+
+
+def _design(predictor: Predictor) -> str:
+    """Each block's features with their centres, and its ids; then each spline's knots."""
+    found = []
+    for block in predictor.design.blocks:
+        features = block.features
+        labels = list(dict.fromkeys(features.sd_names))
+        text = f"{labels} centred at {_rounded(features.centre, features.spread)}"
+        found.append(f"{text} for the ids {_listed(block.by.categories)}" if block.by else text)
+    for part in predictor.design.parts:
+        if isinstance(part.basis, Spline):
+            knots = part.basis.knots
+            found.append(f"knots at {_rounded(knots, np.full(len(knots), np.ptp(knots)))}")
+    return "; ".join(found)
 
 
 def _step(timeline: Timeline) -> str | None:

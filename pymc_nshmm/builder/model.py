@@ -8,20 +8,25 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pymc_nshmm.builder.covariates import Covariates, covariate_column
-from pymc_nshmm.builder.defaults import check_varies, choose_families, choose_likelihoods
+from pymc_nshmm.builder.defaults import choose_families, choose_likelihoods
 from pymc_nshmm.builder.dynamics import Dynamics, default_first_stay, typical_stay
-from pymc_nshmm.builder.groups import group_column, shared_with
+from pymc_nshmm.builder.inputs import (
+    Formulas,
+    clock_names,
+    id_name,
+    input_columns,
+    with_keys,
+    with_new_ids,
+)
 from pymc_nshmm.builder.known import known_labels, names_column
 from pymc_nshmm.builder.naming import check_order_by, check_told_apart
 from pymc_nshmm.builder.recipe import Built, Recipe, encode, require_built
+from pymc_nshmm.builder.regressions import with_formulas
 from pymc_nshmm.builder.states import allowed_moves, name_states, state_numbers
-from pymc_nshmm.builder.table import as_table, is_empty, require_column, to_pandas
+from pymc_nshmm.builder.table import as_table, is_empty, to_pandas
 from pymc_nshmm.builder.timeline import lay_out
 from pymc_nshmm.builder.unused import check_unused
 from pymc_nshmm.checks import require_count
-from pymc_nshmm.spec.columns import Column
-from pymc_nshmm.spec.timeline import Timeline
 
 
 def build_model(
@@ -35,7 +40,8 @@ def build_model(
     covariance: str = "auto",
     components: int = 1,
     lags: int = 0,
-    covariates: str | Sequence[Hashable] = (),
+    covariates: str | Sequence[Hashable] | Mapping[Hashable, str | Sequence[Hashable]] = (),
+    switching: str | Sequence[Hashable] | None = None,
     durations: str | Callable[[], Any] = "weibull",
     max_duration: int | None = None,
     first_stay: str | None = None,
@@ -67,10 +73,11 @@ def build_model(
         A family for all columns, or by column: "normal", "student_t", "gamma", "lognormal",
         "beta", "von_mises", "wrapped_cauchy", "poisson", "negative_binomial",
         "zero_inflated_poisson", "zero_inflated_negative_binomial", "bernoulli", "categorical", or
-        a function from named parameters to a ``.dist()``, whose priors are in ``priors``. Gamma,
-        log-normal and beta get a mass at zero if the column has zeros. By default the
-        values choose, whatever their dtype: 0 and 1 are Bernoulli, counts negative binomial,
-        labels and codes categorical, and measurements normal, rounded or not.
+        a function from named parameters to a ``.dist()``. Its priors are in ``priors`` or are its
+        arguments' defaults, and an argument ``shift`` takes the covariates' effect. Gamma,
+        log-normal and beta get a mass at zero if the column has zeros, and beta one at 1. By
+        default the values choose, whatever their dtype: 0 and 1 are Bernoulli, counts negative
+        binomial, labels and codes categorical, and measurements normal, rounded or not.
     covariance : {"auto", "full", "diagonal", "tied"}
         Whether normal columns share a covariance. With "auto" they do if there are at least five
         complete rows per state and channel. With "tied" all states have the same one.
@@ -78,8 +85,15 @@ def build_model(
         The normal columns are a mixture of this many normals within each state.
     lags : int
         Order of the autoregression of normal and Student-t columns.
-    covariates : str or list, optional
-        Columns that shift every channel's mean, log rate or logits, with a slope per state.
+    covariates : str, list or dict, optional
+        What shifts each channel's mean, log rate or logits, with coefficients for each state: a
+        list of columns or a formula for all channels, or a dict of those by channel.
+    switching : str or list, optional
+        A formula for what shifts the log odds of each move at each step, such as
+        ``"dist_water + s(hour) + (1 | ID)"``. Formulas take factors, interactions, transforms,
+        penalised splines and random effects. With dates as the time, "hour", "time_of_day",
+        "day_of_week" and "day_of_year" need no column. An inserted step takes the covariates of
+        the row before it.
     durations : str or callable
         "weibull", "poisson", "negative_binomial", "lognormal", "geometric" (a plain HMM), or a
         function of no arguments that declares its own parameters and returns a ``.dist()``.
@@ -118,17 +132,25 @@ def build_model(
     require_count(n_states, "n_states", 1)
     require_count(lags, "lags", 0)
     require_count(components, "components", 1)
-    names = _covariate_names(covariates)
+    _check_distinct(sequence, time)
+    table, ids = as_table(data, sequence, time)
+    formulas = Formulas.read(covariates, switching, [*table, table.index.name, id_name(sequence)])
     known_column = known_states if names_column(known_states) else None
-    inputs = [*names, group] if isinstance(group, Hashable) and group is not None else names
-    _check_roles(sequence, time, known_column, inputs)
-    table, ids = as_table(data, sequence, time, keep=inputs)
+    inputs = [*formulas.variables, *formulas.ids]
+    inputs += [group] if isinstance(group, Hashable) and group is not None else []
+    _check_not_an_input(known_column, inputs)
+    table = with_keys(table, ids, sequence, inputs)
     timeline = lay_out(table, ids, freq)
-    covariate_columns, groups = _inputs(table, timeline, names, group, sequence)
+    clock = clock_names(formulas, table, timeline)
+    named_columns, groups = input_columns(table, timeline, formulas, group, sequence)
     known = known_labels(known_states, data, table, ids, timeline)
 
     channels = [name for name in table.columns if name not in [*inputs, known_column]]
-    asked_for = [order_by, *(emissions if isinstance(emissions, Mapping) else ())]
+    asked_for = [
+        order_by,
+        *formulas.by_channel,
+        *(emissions if isinstance(emissions, Mapping) else ()),
+    ]
     empty = [name for name in channels if is_empty(table[name]) and name not in asked_for]
     channels = [name for name in channels if name not in empty]
     if not channels:
@@ -136,19 +158,17 @@ def build_model(
             "data has no column of readings besides those that are empty or that other arguments "
             "name. Add one."
         )
+    formulas.check_channels(channels)
     priors = dict(priors or {})
     states = name_states(n_states, state_names, known)
     moves = allowed_moves(allowed, states)
     ends = not moves.any(axis=1).all()
     families = choose_families(table[channels], emissions, timeline, priors, lags, ends)
     if order_by is not None:
-        check_order_by(order_by, [*families, *covariate_columns])
+        check_order_by(order_by, [*families, *named_columns.values()])
 
-    input_columns = covariate_columns if groups is None else [*covariate_columns, groups]
-    values = encode([*families], input_columns, table, timeline)
-    for column in covariate_columns:
-        check_varies(column, values[column.name])
-    features = Covariates.fit(covariate_columns, values) if names else None
+    given = tuple((named_columns | ({groups.name: groups} if groups else {})).values())
+    values = encode([*families], given, table, timeline, clock)
     dynamics = Dynamics(
         states=states,
         durations=durations,
@@ -161,20 +181,22 @@ def build_model(
     if first_stay is None:
         dynamics = replace(dynamics, first_stay=default_first_stay(dynamics, priors))
     likelihoods = choose_likelihoods(
-        families, values, timeline, n_states, covariance, components, lags, features
+        families, values, timeline, n_states, covariance, components, lags, None
     )
     recipe = Recipe(
         dynamics=dynamics,
         likelihoods=likelihoods,
         channel_names=tuple(channels),
-        covariates=features,
+        inputs=given,
         priors=priors,
         sequence=sequence,
         time=time,
         order_by=order_by,
+        clock=clock,
+        time_zone=getattr(timeline.index, "tz", None),
     )
     built = Built(
-        recipe,
+        with_formulas(recipe, formulas, values, timeline),
         timeline,
         values,
         _known_steps(known, states),
@@ -202,7 +224,8 @@ def with_data(
 ) -> pm.Model:
     """Return the same model on new data, to decode or score them under a fitted posterior.
 
-    Priors, categories, centring and the names of parameters stay as they were.
+    Priors, categories, knots, centring and the names of parameters stay as they were. An id of
+    random effects that the fit never saw gets effects of its own, from the fitted population.
 
     Parameters
     ----------
@@ -240,16 +263,17 @@ def with_data(
 
     if not isinstance(whole, list | tuple | Mapping):
         sequence = inherited(sequence, recipe.sequence)
-    inputs = [column.name for column in recipe.inputs]
     time = inherited(time, recipe.time)
-    table, ids = as_table(whole, sequence, time, recipe.channel_names, keep=inputs)
-    if ids is not None and recipe.sequence in inputs and recipe.sequence not in table:
-        table = table.copy()
-        table[recipe.sequence] = ids.to_numpy()
+    table, ids = as_table(whole, sequence, time, recipe.channel_names)
+    table = with_keys(table, ids, recipe.sequence, [column.name for column in recipe.inputs])
     timeline = lay_out(table, ids, freq, like=built.timeline)
     known = known_labels(known_states, data, table, ids, timeline)
     known_column = known_states if names_column(known_states) else None
-    values = encode(recipe.channels, recipe.inputs, table, timeline)
+    inputs = [
+        with_new_ids(c, table[c.name]) if recipe.summaries[c.name].is_id and c.name in table else c
+        for c in recipe.inputs
+    ]
+    values = encode(recipe.channels, inputs, table, timeline, recipe.clock, recipe.time_zone)
     unused = [name for name in table.columns if name not in [*values, known_column]]
     check_unused(table, [x for x in unused if x != built.known_column], ids, freq, timeline, built)
     return Built(
@@ -260,50 +284,26 @@ def with_data(
         sequence_column=sequence,
         known_column=known_column,
         left_out=dict.fromkeys(unused, "not in the model"),
+        extended={column.name: column for column in inputs if column not in recipe.inputs},
     ).model()
 
 
-def _covariate_names(covariates: Any) -> list[Hashable]:
-    """The argument `covariates` as a list of distinct names."""
-    if getattr(covariates, "ndim", 1) > 1 or getattr(covariates, "dtype", None) == np.float64:
-        raise ValueError("covariates takes names of columns. Add the values to data with assign.")
-    if pd.api.types.is_list_like(covariates):
-        return list(dict.fromkeys(covariates))
-    return [] if covariates is None else [covariates]
-
-
-def _check_roles(sequence: Any, time: Any, known: Hashable, inputs: list[Hashable]) -> None:
-    """Raise for the pairs of roles that one column cannot have."""
+def _check_distinct(sequence: Any, time: Any) -> None:
+    """Raise if one column is both the id and the time."""
     if np.isscalar(sequence) and np.isscalar(time) and sequence == time:
         raise ValueError(
             f"sequence and time both name {time!r}, so each sequence would be one step. "
             "Leave one of them out."
         )
+
+
+def _check_not_an_input(known: Hashable, inputs: list[Hashable]) -> None:
+    """Raise if the column of known states is also one that the model is given."""
     if known is not None and known in inputs:
         raise ValueError(
-            f"known_states={known!r} is also in covariates or group, so new data would need the "
-            "very labels that they are decoded for. Leave it out there."
+            f"known_states={known!r} is also in covariates or group or switching, so new data "
+            "would need the very labels that they are decoded for. Leave it out there."
         )
-
-
-def _inputs(
-    table: pd.DataFrame,
-    timeline: Timeline,
-    covariates: list[Hashable],
-    group: Hashable | None,
-    sequence: Hashable | None,
-) -> tuple[list[Column], Column | None]:
-    """Choose how to read the covariates and the group."""
-    for name in covariates:
-        require_column(table, name, "covariates")
-    columns = {name: covariate_column(table[name], name == sequence) for name in covariates}
-    groups = None
-    if group is not None:
-        require_column(table, group, "group")
-        groups = group_column(table[group], timeline)
-        if group in columns:
-            groups = columns[group] = shared_with(columns[group], groups)
-    return list(columns.values()), groups
 
 
 def _known_steps(known: pd.Series | None, states: pd.Index) -> np.ndarray | None:

@@ -1,4 +1,4 @@
-"""The `Emission` of a built likelihood, which knows its columns, lags and covariates."""
+"""A built model at new steps: its `Emission`s and its `Switching`, which know their formulas."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from numbers import Real
@@ -6,17 +6,31 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_nshmm.builder.emissions import Likelihood
+from pymc_nshmm.builder.predictor import Predictor, total_shift
 from pymc_nshmm.spec.emissions.emission import Ahead, Decoded, Emission
 from pymc_nshmm.spec.emissions.rows import whole_name
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.model_spec import ModelSpec
+from pymc_nshmm.spec.switching import Switching
 
 if TYPE_CHECKING:
     from pymc_nshmm.builder.recipe import Built
+
+
+class BuiltSwitching(Switching):
+    """The shifts that the formula in ``switching`` gives."""
+
+    def __init__(self, spec: ModelSpec, predictor: Predictor) -> None:
+        self._shifts = _NewShifts(spec, predictor)
+        self.free_variables = _free_variables(self._shifts.graphs, spec.model)
+
+    def log_odds(self, draws: Sequence[Values], ahead: Ahead) -> np.ndarray:
+        return self._shifts(draws, ahead).swapaxes(0, 1)
 
 
 class BuiltEmission(Emission):
@@ -32,8 +46,10 @@ class BuiltEmission(Emission):
         self.shape = (len(self.keys),) if likelihood.joint else ()
         self.lags, self.is_angle = likelihood.lags, likelihood.columns[0].angle
         self._graphs = {key: model[f"{name}_{key}"] for key in likelihood.default_priors()}
-        used = set(ancestors(self._graphs.values(), blockers=model.free_RVs))
-        self.free_variables = [variable for variable in model.free_RVs if variable in used]
+        predictors = likelihood.covariates.predictors if likelihood.covariates else ()
+        self._shifts = [_NewShifts(spec, predictor) for predictor in predictors]
+        coefficients = [graph for each in self._shifts for graph in each.graphs]
+        self.free_variables = _free_variables([*self._graphs.values(), *coefficients], model)
         self._draws: Sequence[Values] | None = None
 
     def series(self) -> Iterator[tuple[Hashable, np.ndarray]]:
@@ -58,19 +74,14 @@ class BuiltEmission(Emission):
         covariates = self._likelihood.covariates
         if covariates is None:
             return self._by_draw
-        new = {column.name: self._new(column.name, ahead) for column in covariates.columns}
-        features = covariates.features(new)
-        shape = (len(draws), 1, *features.shape)
-        return self._by_draw | {"covariates": np.broadcast_to(features, shape)}
+        shift = covariates.combined([each(draws, ahead) for each in self._shifts])
+        return self._by_draw | {"covariates": np.moveaxis(shift, 0, 2)}
 
     def random_variable(self, parameters: dict[str, Variable]) -> Variable:
-        features = {}
-        if "history" in parameters:
-            features["ar"] = self._likelihood.lagged(parameters["history"])
-        if "covariates" in parameters:
-            features["slope"] = parameters["covariates"]
+        history, shift = parameters.get("history"), parameters.get("covariates")
+        lagged = None if history is None else self._likelihood.lagged(history)
         # The parameters are already those of each reading's state, so all of them are taken.
-        return self._likelihood.distribution(parameters, slice(None), features).unnamed()
+        return self._likelihood.distribution(parameters, slice(None), lagged, shift).unnamed()
 
     def _evaluate(self, draws: Sequence[Values]) -> Values:
         """Each parameter as (D, N, 1, ...), whether it is sampled, fixed or an expression."""
@@ -82,17 +93,47 @@ class BuiltEmission(Emission):
             for key, x in zip(self._graphs, by_parameter, strict=True)
         }
 
+
+class _NewShifts:
+    """A predictor's value at new steps. Its coefficients are kept while the draws are the same."""
+
+    def __init__(self, spec: ModelSpec, predictor: Predictor) -> None:
+        self._spec, self._predictor = spec, predictor
+        self.graphs = predictor.coefficients(spec.model)
+        self._draws: Sequence[Values] | None = None
+
+    def __call__(self, draws: Sequence[Values], ahead: Ahead) -> np.ndarray:
+        """The (S * steps, D, *axes) shifts."""
+        design = self._predictor.design
+        if draws is not self._draws:
+            self._draws, self._by_draw = draws, self._predictor.by_draw(self._spec.model, draws)
+        values = {name: self._new(name, ahead) for name in design.names}
+        rows = design.rows(values, lambda row: f"new row {row} (counted from 0)")
+        return total_shift(self._by_draw, rows)
+
     def _new(self, name: Hashable, ahead: Ahead) -> np.ndarray:
-        """A covariate at the new steps: as given, or carried on if constant in each sequence."""
-        values, lengths = ahead.covariates.get(name), self._built.timeline.lengths
+        """An input at the new steps: as given, or carried on if constant in each sequence."""
+        inputs, values = self._spec.inputs, ahead.covariates.get(name)
+        is_id = inputs.describe(name).is_id
         if values is None and ahead.sequences is not None:
-            is_id = name == self._built.recipe.sequence
-            if is_id or self.spec.inputs.is_constant(name, lengths):
-                own = np.fmax.reduceat(self._built.values[name], np.cumsum(lengths) - lengths)
+            lengths = self._spec.timeline.lengths
+            if name == inputs.sequence_column or inputs.is_constant(name, lengths):
+                own = np.fmax.reduceat(inputs.values(name), np.cumsum(lengths) - lengths)
                 values = own[ahead.sequences].repeat(ahead.steps)
-        if values is None or np.isnan(values).any():
+        elif values is None and is_id:
+            values = np.full(ahead.steps, np.nan)
+        if values is None or (np.isnan(values).any() and not is_id):
+            row = 0 if values is None else np.isnan(values).argmax()
+            unless = " A forecast needs none with observations=False."
             raise ValueError(
-                f"The covariate {name!r} is missing at a new step. Give the covariates in future= "
-                "or with each live reading. A forecast needs none with observations=False."
+                f"The covariate {name!r} is missing at a new step (row {row}, counted from 0). "
+                "Give the covariates in future= or with each live reading."
+                + ("" if name in inputs.of_switching else unless)
             )
         return values
+
+
+def _free_variables(graphs: Sequence[Variable], model: pm.Model) -> list[Variable]:
+    """The free variables that these graphs are computed from."""
+    used = set(ancestors(graphs, blockers=model.free_RVs))
+    return [variable for variable in model.free_RVs if variable in used]

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.transforms import Transform
 from pytensor.tensor import TensorVariable
+
+from pymc_nshmm.distributions.masked import register_masked
 
 
 @dataclass
@@ -19,16 +23,29 @@ class Priors:
     declared: list[str] = field(default_factory=list)
 
     def declare(
-        self, name: str, dims: tuple[str, ...], default: Callable, **arguments: Any
+        self,
+        name: str,
+        dims: tuple[str, ...],
+        default: Any,
+        *,
+        mask: np.ndarray | None = None,
+        unbounded: Transform | None = None,
+        **arguments: Any,
     ) -> TensorVariable:
-        """Add the parameter to the model on the context."""
+        """Add the parameter to the model on the context.
+
+        `mask` and `unbounded` are as in `register_masked`, and apply to the user's ``.dist()`` too.
+        """
         self.declared.append(name)
         model = pm.modelcontext(None)
         shape = tuple(len(model.coords[dim]) for dim in dims)
+        register = partial(register_masked, name, dims=dims, mask=mask, unbounded=unbounded)
         if name not in self.given:
-            return default(name, **arguments, dims=dims, shape=shape)
+            if mask is None and unbounded is None:
+                return default(name, **arguments, dims=dims, shape=shape)
+            return register(default.dist(**arguments, shape=shape))
         try:
-            return _declare_given(model, name, self.given[name], dims, shape)
+            return _declare_given(model, name, self.given[name], dims, shape, register)
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"priors[{name!r}] must be a .dist(), fixed numbers or a function of (name, dims), "
@@ -45,7 +62,12 @@ class Priors:
 
 
 def _declare_given(
-    model: pm.Model, name: str, prior: Any, dims: tuple[str, ...], shape: tuple[int, ...]
+    model: pm.Model,
+    name: str,
+    prior: Any,
+    dims: tuple[str, ...],
+    shape: tuple[int, ...],
+    register: Callable,
 ) -> TensorVariable:
     """Add a parameter whose prior is a ``.dist()``, a function of (name, dims), or numbers."""
     if isinstance(prior, TensorVariable):
@@ -56,7 +78,7 @@ def _declare_given(
             raise ValueError(f"it has shape {_shape_of(prior)}")
         # Resizing copies the variable, so one .dist() can serve many models.
         resized = change_dist_size(prior, shape[: len(shape) - core])
-        variable = model.register_rv(resized, name, dims=dims)
+        variable = register(resized)
     elif callable(prior):
         variable = prior(name, dims)
         if name not in model.named_vars:

@@ -21,12 +21,10 @@ def as_table(
     sequence: Hashable | None,
     time: Hashable | None,
     names: Sequence[Hashable] = (),
-    keep: Sequence[Hashable] = (),
 ) -> tuple[pd.DataFrame, pd.Series | None]:
     """Return the rows in the order given, indexed by time, and each row's sequence id.
 
-    Data with no column names take ``names``, if they have that many columns. The ids and the times
-    stay among the columns too if ``keep`` names them.
+    Data with no column names take ``names``, if they have that many columns.
     """
     data = to_pandas(data)
     if _is_nested(data):
@@ -48,11 +46,8 @@ def as_table(
                 table = table.reset_index(sequence)
             require_column(table, sequence, "sequence")
             ids = table[sequence]
-            table = table if sequence in keep else table.drop(columns=[sequence])
+            table = table.drop(columns=[sequence])
         table = _index_by(table, time)
-    if table.index.name is not None and table.index.name in keep and table.index.name not in table:
-        table = table.copy()
-        table[table.index.name] = table.index
     return table, ids
 
 

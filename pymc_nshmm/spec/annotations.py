@@ -39,12 +39,12 @@ class Annotations:
     declared_lags: int
     optional_parameters: frozenset[str]
     centrings: tuple[Centring, ...]
-    unfitted: frozenset[str] = frozenset()
+    unfitted_rows: Mapping[str, np.ndarray]
     # These describe the readings, so they lapse if the user adds or removes a term.
     channels: Mapping[Hashable, Column]
     inputs: ColumnInputs
     emissions: Callable[[Any], list[Emission]]  # of the ModelSpec
-    switching: Callable[[Any], Switching] | None = None
+    switching: Callable[[Any], Switching | None]
     terms: frozenset[str]
 
     def attach(self, path: Variable) -> None:

@@ -211,7 +211,7 @@ class ColumnInputs(ModelInputs):
     covariates : mapping
         What the fitted data showed of each input.
     time_zone : tzinfo or None
-        That of the stamps from which the clock is read.
+        That of the fitted data.
     population_shapes : mapping
         The shape of each entry of a `population_draw`.
     """
@@ -257,9 +257,7 @@ class ColumnInputs(ModelInputs):
         return encoded
 
     def from_stamps(self, stamps: pd.Index) -> Rows:
-        if self.of_clock and self.time_zone is not None and stamps.tz is not None:
-            stamps = stamps.tz_convert(self.time_zone)
-        return {name: read_clock(name, stamps) for name in self.of_clock}
+        return {name: read_clock(name, stamps, self.time_zone) for name in self.of_clock}
 
     def population_draw(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return {name: rng.standard_normal(shape) for name, shape in self.population_shapes.items()}

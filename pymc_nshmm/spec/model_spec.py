@@ -248,15 +248,19 @@ class ModelSpec:
     @cached_property
     def switching(self) -> Switching | None:
         """The chain's `log_odds` at new rows of covariates; None if it has none."""
-        if self._unaltered and self._unaltered.switching:
+        if self._unaltered:
             return self._unaltered.switching(self)
         return None
 
     @property
     def unfitted(self) -> list[Variable]:
         """The standardised effects of ids that the fit never saw, which no trace of it holds."""
-        names = self._annotations.unfitted if self._annotations else ()
-        return [variable for variable in self.model.free_RVs if variable.name in names]
+        return [v for v in self.model.free_RVs if v.name in self.unfitted_rows]
+
+    @property
+    def unfitted_rows(self) -> Mapping[str, np.ndarray]:
+        """For each of `unfitted`, (T,) the row of each step's id in it; -1 for a fitted id."""
+        return self._annotations.unfitted_rows if self._annotations else {}
 
     @property
     def channels(self) -> Mapping[Hashable, Column]:

@@ -237,7 +237,8 @@ def test_many_groups_must_come_in_an_order():
 
 def new_covariates(model, steps, future=None):
     """The covariates that a forecast uses, read off its answers to a slope of 1 on each."""
-    covariates, idata, found = built_from(model).recipe.covariates, prior_trace(model), []
+    (predictor,) = built_from(model).recipe.predictors
+    covariates, idata, found = predictor.design.blocks[0].features, prior_trace(model), []
     for slope in np.eye(len(covariates.centre)):
         for name, value in {"a_mean": 0.0, "a_variance": 1e-24, "a_slope": slope}.items():
             idata.posterior[name].values[:] = value
