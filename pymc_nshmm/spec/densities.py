@@ -8,9 +8,10 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Variable
-from pytensor.tensor.random.basic import MvNormalRV
 
+from pymc_nshmm.distributions.log_densities import logp
 from pymc_nshmm.spec.dependence import parents
+from pymc_nshmm.spec.emissions.channels import as_normals
 from pymc_nshmm.spec.evaluate import evaluate, substitute
 
 
@@ -57,7 +58,7 @@ def log_density(variable: Variable, model: pm.Model, dropped: Collection[Variabl
             cut[0].owner.inputs[0], node.inputs[1], model.rvs_to_values[variable]
         )
     elif len(siblings) == 1:
-        density = pm.logp(cut[0], dummies[variable], warn_rvs=False)
+        density = logp(cut[0], dummies[variable])
     else:
         pairs = {new: dummies[old] for old, new in zip(siblings, cut, strict=True)}
         density = conditional_logp(pairs, warn_rvs=False)[dummies[variable]]
@@ -66,7 +67,7 @@ def log_density(variable: Variable, model: pm.Model, dropped: Collection[Variabl
 
 
 def _has_marginal(unobserved: Variable) -> bool:
-    """Whether missing readings can be integrated out: whole ones, or channels of an MvNormal."""
+    """Whether missing readings can be integrated out: whole ones, or channels of normals."""
     op = unobserved.owner.op
     if not isinstance(op, PartialObservedRV) or op.ndim_supp == 0:
         return True
@@ -74,7 +75,7 @@ def _has_marginal(unobserved: Variable) -> bool:
     (absent,) = evaluate([mask], {})
     support = tuple(range(-op.ndim_supp, 0))
     by_rows = np.array_equal(absent.any(support), absent.all(support))
-    return by_rows or isinstance(whole.owner.op, MvNormalRV)
+    return by_rows or as_normals(whole) is not None
 
 
 def _observed_part(whole: Variable, mask: Variable, readings: Variable) -> Variable:
@@ -87,14 +88,14 @@ def _observed_part(whole: Variable, mask: Variable, readings: Variable) -> Varia
     filled = np.zeros(absent.shape, whole.type.dtype)
     filled[~absent] = present
     op = whole.owner.op
-    if isinstance(op, MvNormalRV):
+    if (normals := as_normals(whole)) is not None:
         # Make each missing channel an independent standard normal at 0, and remove its density.
-        mean, cov = op.dist_params(whole.owner)
-        both = ~(absent[..., :, None] | absent[..., None, :])
-        normal = pm.MvNormal.dist(
-            pt.where(absent, 0.0, mean), pt.where(both, cov, np.eye(absent.shape[-1]))
-        )
-        return pm.logp(normal, filled) + 0.5 * np.log(2 * np.pi) * absent.sum(-1)
+        holes = absent[..., None, :]
+        both = ~(holes[..., :, None] | holes[..., None, :])
+        covariance = pt.where(both, normals.covariance, np.eye(absent.shape[-1]))
+        normal = pm.MvNormal.dist(pt.where(holes, 0.0, normals.mean), covariance)
+        terms = pt.log(normals.weights) + pm.logp(normal, filled[..., None, :])
+        return pt.logsumexp(terms, axis=-1) + 0.5 * np.log(2 * np.pi) * absent.sum(-1)
     absent_rows = absent.any(tuple(range(-op.ndim_supp, 0)))
     if not absent_rows.all():
         filled[absent_rows] = filled[~absent_rows][0]  # any value in the support will do

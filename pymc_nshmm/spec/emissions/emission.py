@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 from pytensor.graph.basic import Variable
+from pytensor.tensor.random.basic import CategoricalRV
 
 from pymc_nshmm.spec.emissions.distribution import Distribution
 from pymc_nshmm.spec.emissions.observed import Observed
+from pymc_nshmm.spec.emissions.rows import whole_variable
 from pymc_nshmm.spec.evaluate import Values
 
 if TYPE_CHECKING:
@@ -110,6 +112,16 @@ class Emission(ABC):
         return [Observed(variable, self.spec) for variable in self.variables]
 
     @property
+    def is_discrete(self) -> bool:
+        """Whether the readings are whole numbers, or labels."""
+        return any("int" in variable.type.dtype for variable in self.variables)
+
+    @property
+    def is_label(self) -> bool:
+        """Whether they are the codes of categories, which have no size."""
+        return any(isinstance(whole_variable(v).owner.op, CategoricalRV) for v in self.variables)
+
+    @property
     def recognised(self) -> list[Recognised]:
         """The likelihoods of those `variables` that have sufficient statistics."""
         found = self.spec.likelihood.recognised
@@ -144,7 +156,7 @@ class Emission(ABC):
         """
         n_draws, n_states = len(next(iter(parameters.values()))), self.spec.n_states
         states = np.broadcast_to(np.arange(n_states)[:, None], (n_draws, n_states, 1))
-        distribution, given = self._at(parameters, states, np.zeros(1, int), history[None, None])
+        distribution, given = self.at(parameters, states, np.zeros(1, int), history[None, None])
         terms = distribution.log_density(given, reading.reshape(self.shape))
         return terms.reshape(*terms.shape[:2], -1).sum(axis=2)
 
@@ -181,7 +193,7 @@ class Emission(ABC):
             for chosen in filter(np.any, (~unknown, unknown)):
                 there = states[:, :, chosen, now]
                 cells = there.reshape(*futures, -1), places[chosen, now].ravel()
-                distribution, given = self._at(parameters, *cells, history[:, :, chosen])
+                distribution, given = self.at(parameters, *cells, history[:, :, chosen])
                 if distribution not in samplers:
                     samplers[distribution] = distribution.sampler(rng)
                 drawn = samplers[distribution](**given)
@@ -189,7 +201,7 @@ class Emission(ABC):
             history = pushed(history, readings[:, :, :, start])
         return readings
 
-    def _at(
+    def at(
         self, parameters: Values, states: np.ndarray, places: np.ndarray, history: np.ndarray
     ) -> tuple[Distribution, Values]:
         """The distribution and its parameters, for K paths of states at R places among new steps.

@@ -10,6 +10,7 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.raise_op import CheckAndRaise
 
 from pymc_nshmm.spec.by_state import by_state
+from pymc_nshmm.spec.emissions.distinct import at_distinct_readings
 from pymc_nshmm.spec.evaluate import Values, evaluate
 from pymc_nshmm.spec.locality import FREE, TIED, StepLabels
 from pymc_nshmm.spec.operations import Arithmetic, Layout, copied_from, is_affine, rule_of
@@ -63,6 +64,7 @@ class StepwiseDensity:
         compacts = by_state(graph, graph.outputs, n_states)
         for i, (term, compact) in enumerate(zip(graph.outputs, compacts, strict=True)):
             if i < self._n_summands:
+                compact = at_distinct_readings(compact) if compact.ndim == 2 else compact
                 totals.append(self._sum_by_step(term, compact.astype("float64")))
             else:
                 failures.append(self._sum_by_step(term, pt.eq(compact, 0), count=False))

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.basic import MvNormalRV
 
 from pymc_nshmm.checks import floats
 from pymc_nshmm.memory import require_memory
+from pymc_nshmm.spec.emissions.channels import as_normals
 from pymc_nshmm.spec.emissions.emission import Ahead, Decoded, Emission
 from pymc_nshmm.spec.emissions.observed import Observed
 from pymc_nshmm.spec.emissions.rows import whole_name
@@ -40,7 +40,7 @@ class WrittenEmission(Emission):
         if absent.all():
             return np.full(len(self.channels), np.nan)
         op, is_discrete = variable.owner.op, "int" in variable.type.dtype
-        all_or_none = op.ndim_supp > 0 and not isinstance(op, MvNormalRV)
+        all_or_none = op.ndim_supp > 0 and as_normals(variable) is None
         if (
             value.shape != self.shape
             or (is_discrete and (value % 1 > 0).any())
