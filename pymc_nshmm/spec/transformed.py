@@ -7,7 +7,16 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.spec.densities import with_observed_values
+from pymc_nshmm.spec.dependence import value_parents
 from pymc_nshmm.spec.evaluate import Values, compile_values
+
+
+def has_moving_bounds(variable: Variable, model: pm.Model) -> bool:
+    """Whether a free variable's transform depends on the values of others."""
+    if (transform := model.rvs_to_transforms[variable]) is None:
+        return False
+    untransformed = transform.backward(model.rvs_to_values[variable], *variable.owner.inputs)
+    return not value_parents([untransformed]).isdisjoint(model.free_RVs)
 
 
 class Transformed:

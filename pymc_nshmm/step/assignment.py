@@ -7,6 +7,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_nshmm.distributions.chain_rv import ChainRV
 from pymc_nshmm.spec.model_spec import free_paths, read_model
+from pymc_nshmm.step.hamiltonian.block import without_exact_update
 from pymc_nshmm.step.starts.validity import (
     check_chain,
     check_priors,
@@ -15,6 +16,7 @@ from pymc_nshmm.step.starts.validity import (
 )
 from pymc_nshmm.step.updates.conjugacy import Conjugacy
 from pymc_nshmm.upstream.sample_call import (
+    SampleCall,
     model_being_assigned,
     running_sample_call,
     variables_with_a_step,
@@ -50,8 +52,13 @@ def conjugacy_for_step(model: pm.Model) -> Conjugacy:
     return conjugacy
 
 
-def claims(variable: Variable) -> bool:
-    """Whether it is a path, or has an exact update in a model whose path has no step yet."""
+def needs_pymc_nuts(call: SampleCall | None) -> bool:
+    """Whether the call has options that only PyMC's own NUTS knows."""
+    return call is not None and not call.nuts.keys() <= {"target_accept", "max_treedepth"}
+
+
+def claims(variable: Variable, has_gradient: bool) -> bool:
+    """Whether it is a path, or one that the step can update in a model whose path has none yet."""
     if isinstance(variable.owner.op, ChainRV):
         return True
     model = model_being_assigned()
@@ -59,4 +66,7 @@ def claims(variable: Variable) -> bool:
         return False
     if model.rvs_to_values[paths[0]] in variables_with_a_step():
         return False
-    return variable in _current_conjugacy(model).claimed
+    conjugacy = _current_conjugacy(model)
+    if has_gradient and variable in without_exact_update(conjugacy):
+        return not needs_pymc_nuts(running_sample_call())
+    return variable in conjugacy.claimed

@@ -30,6 +30,8 @@ class ChainTerm:
     known_states : (T,) or empty array
     learnt : set of str
         The roles that depend on some free variable.
+    learnt_fields : list of str
+        The same, by their names in `Parameters` and `ChainInputs`.
     not_conjugate : set of str
         The roles in which no variable has an exact update.
     """
@@ -53,6 +55,7 @@ class ChainTerm:
             if value_parents([source.root for source in pool.sources])
         }
         self._learnt_fields = [(k, role) for k, role in enumerate(roles) if role in self.learnt]
+        self.learnt_fields = [Parameters._fields[k] for k, _ in self._learnt_fields]
         initial, weights, durations = (self.pick(role, example) for role in roles)
         self.example = chain.parameters._replace(
             initial=initial, weights=weights, durations=durations

@@ -15,13 +15,19 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 from pymc.step_methods import STEP_METHODS
-from pymc.step_methods.compound import BlockedStep, Competence, CompoundStep, StepMethodState
+from pymc.step_methods.compound import (
+    BlockedStep,
+    Competence,
+    CompoundStep,
+    StepMethodState,
+    infer_warn_stats_info,
+)
 from pytensor.graph.basic import Variable
 
 from pymc_nshmm.checks import require_count
@@ -29,15 +35,20 @@ from pymc_nshmm.inference import longest_sequence
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.model_spec import free_paths
-from pymc_nshmm.step.assignment import claims, conjugacy_for_step
+from pymc_nshmm.spec.transformed import has_moving_bounds
+from pymc_nshmm.step.assignment import claims, conjugacy_for_step, needs_pymc_nuts
+from pymc_nshmm.step.hamiltonian.density import Density
+from pymc_nshmm.step.hamiltonian.sampler import Sampler
 from pymc_nshmm.step.jacobian import Jacobian
 from pymc_nshmm.step.moves import MOVES
 from pymc_nshmm.step.moves.collapsed_metropolis import CollapsedMetropolis, TuningState
+from pymc_nshmm.step.moves.hamiltonian import STATS, Hamiltonian, HamiltonianState
 from pymc_nshmm.step.moves.sweeps import (
     acceptance_stats,
     check_names,
     default_sweeps,
     schedule,
+    sweeps_to_mix,
 )
 from pymc_nshmm.step.moves.whole_path import WholePath, with_log_likelihood
 from pymc_nshmm.step.starts.alignment import Alignment, AlignmentState
@@ -51,10 +62,16 @@ from pymc_nshmm.step.updates.missing import imputer
 from pymc_nshmm.upstream.compound import end_draws_with, samplers_in_cycle
 from pymc_nshmm.upstream.frames import Arguments
 from pymc_nshmm.upstream.hooks import before
-from pymc_nshmm.upstream.sample_call import SampleCall, model_being_assigned, running_sample_call
+from pymc_nshmm.upstream.sample_call import (
+    SampleCall,
+    model_being_assigned,
+    running_sample_call,
+    variables_with_a_step,
+)
 
 # Comparing a path with the pivot costs a pass over it, so only some draws are compared.
 DRIFT_INTERVAL = 20
+HAMILTONIAN_TUNE = 500  # the default number of tuning draws, which gradients make go further
 NOTHING_PROPOSED = dict.fromkeys(acceptance_stats(), np.nan)
 
 type Snapshot = tuple[np.ndarray, np.ndarray, int]
@@ -68,6 +85,9 @@ class SemiMarkovGibbsState(StepMethodState):
     tune: bool
     collapsed: TuningState
     alignment: AlignmentState
+    hamiltonian: HamiltonianState | None
+    sweeps: int
+    _late_draws: list[np.ndarray]
     _snapshot: Snapshot | None
     _stream: np.ndarray
     _chain: int
@@ -77,16 +97,18 @@ class SemiMarkovGibbsState(StepMethodState):
 
 
 class SemiMarkovGibbs(BlockedStep):
-    """Gibbs sampling of a hidden path, and of every parameter with an exact update given it.
+    """Gibbs sampling of a hidden path and its parameters.
 
-    `pm.sample` assigns it by itself, and gives any other variable to PyMC's own samplers. To
+    Conjugate parameters are drawn given the path, and other continuous ones move by the no-U-turn
+    sampler with the path summed out. `pm.sample` assigns it by itself, passes on `target_accept`,
+    and gives any variable without a gradient to PyMC's own samplers. To
     set its options, pass an instance as ``step=``, or ``semi_markov_gibbs={"sweeps": 10}``.
     Wherever it is listed, it finds each chain's start before they run, and ends each draw.
 
     Parameters
     ----------
     vars : list of variables, optional
-        By default all that it can update.
+        By default all that it can update, but for non-conjugate ones that another step has.
     moves : sequence of str
         Such as "path" (the whole path at once), "site" (each step given the others), "segment"
         (each stay's state, with its boundaries held) and "swap" (two states trade all their
@@ -95,6 +117,7 @@ class SemiMarkovGibbs(BlockedStep):
         Sweeps per stored draw. By default 3 if steps times states is at most 5,000, 2 if it is at
         most 30,000, and else 1. The first draws conjugate parameters afresh; the others overrelax
         them (Adler 1981): they reflect them across their conditional distribution, to mix faster.
+        With non-conjugate parameters, tuning chooses as many as make draws nearly independent.
     search : bool
         Whether each chain first looks for a good mode, and numbers its states like the others.
         Variables with `initvals` keep them. In your own loop over `step`, pass False to start
@@ -108,7 +131,7 @@ class SemiMarkovGibbs(BlockedStep):
 
     name = "semi_markov_gibbs"
     default_blocked = True
-    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {
+    stats_dtypes_shapes: dict[str, Any] = {
         "lp": (float, []),
         "log_joint": (float, []),
         "log_marginal": (float, []),
@@ -136,7 +159,7 @@ class SemiMarkovGibbs(BlockedStep):
             require_count(sweeps, "sweeps", 1)
         self.model = pm.modelcontext(model).root
         self._wanted = [vars] if isinstance(vars, Variable | str) else vars
-        self._sweeps, self._searches = sweeps, search
+        self._wanted_sweeps, self._searches = sweeps, search
         if pytensor.config.floatX != "float64":
             warnings.warn(
                 "Conjugate updates need float64, so parameters go to NUTS, which is far slower. "
@@ -144,13 +167,14 @@ class SemiMarkovGibbs(BlockedStep):
                 stacklevel=2,
             )
         self.rng = np.random.default_rng(rng)
+        self._ceded: set[Variable] = set()
         self._read_model()
         self._prepare(running_sample_call())
         self._reset_chain(chain=0, tune=0)
 
     @staticmethod
     def competence(var: Variable, has_grad: bool) -> Competence:
-        return Competence.IDEAL if claims(var) else Competence.INCOMPATIBLE
+        return Competence.IDEAL if claims(var, has_grad) else Competence.INCOMPATIBLE
 
     # What is fixed for a model and its data, for a call of `pm.sample`, and for a chain.
 
@@ -158,14 +182,20 @@ class SemiMarkovGibbs(BlockedStep):
         """Split the free variables into `owned` and `others`, and precompute all that is fixed."""
         model, conjugacy = self.model, conjugacy_for_step(self.model)
         spec = conjugacy.spec
+        self.target = target = Target(conjugacy)
+        block = target.density.variables if target.density else []
+        by_gradient = [v for v in block if v not in conjugacy.claimed]
         wanted = [
             model[v] if isinstance(v, str) else model.values_to_rvs.get(v, v)
-            for v in self._wanted or conjugacy.claimed
+            for v in self._wanted
+            or conjugacy.claimed + [v for v in by_gradient if v not in self._ceded]
         ]
-        if unclaimed := [str(v) for v in wanted if v not in conjugacy.claimed]:
+        possible = conjugacy.claimed + (by_gradient if spec.path in wanted else [])
+        if unclaimed := [str(v) for v in wanted if v not in possible]:
             raise ValueError(
                 f"`vars` holds {', '.join(unclaimed)}, for which SemiMarkovGibbs has no exact "
-                "update. Leave them out, and PyMC's own samplers take them."
+                "update, and no gradient with the path summed out. Leave them out, and PyMC's own "
+                "samplers take them."
             )
         # No other sampler can take imputed readings, or a variable with one possible value.
         wanted += spec.missing + conjugacy.determined
@@ -175,19 +205,48 @@ class SemiMarkovGibbs(BlockedStep):
         self.var_names = tuple(v.name for v in self.vars)
         self.moves_path = spec.path in self.owned
 
-        self.target = target = Target(conjugacy)
-        self.updates = conjugacy.updates(self.owned)
+        self._by_gradient = [v for v in by_gradient if v in self.owned]
+        self._left_for_nuts = {model.rvs_to_values[v] for v in by_gradient if v in self.others}
+        moved = [v for v in block if v in self.owned] if self._by_gradient else []
+        self._density = None
+        if moved:
+            self._density = target.density if moved == block else Density(conjugacy, moved)
+            target.likelihood.jit = False  # the density computes the log emissions of most states
+        self._declare_stats()
+
+        self.updates = conjugacy.updates([v for v in self.owned if v not in moved])
         self._selected = [MOVES[name](target) for name in self.moves] if self.moves_path else []
-        self._draws_whole_path = any(isinstance(move, WholePath) for move in self._selected)
+        self._draws_whole_path = bool(moved) or any(
+            isinstance(m, WholePath) for m in self._selected
+        )
         self.imputers = [imputer(variable, spec) for variable in spec.missing]
-        self.sweeps = self._sweeps or default_sweeps(target)
         self._starts = Starts(target, self._searches and self.moves_path, call=None)
-        self._forward = ForwardTransforms([v for v in self.owned if v not in spec.missing], model)
-        self._jacobian = Jacobian(conjugacy)
+        exact = [v for v in self.owned if v not in spec.missing + moved]
+        self._forward = ForwardTransforms(exact, model)
+        self._jacobian = Jacobian(conjugacy, left_out=self._by_gradient)
         self._others_entries = target.layout.entries(v for v in self.others if v is not spec.path)
-        # Their bounds, and so their transformed values, may move with the path.
-        self._latent = [v for v in self.others if v in spec.dependents]
+        # As its bounds move, a variable's value and its transformed value cannot both stay.
+        bounded = [v for v in self.others + moved if has_moving_bounds(v, model)]
+        self._bounded = [v for v in self.others if v in bounded]
+        self._reread = [v for v in model.free_RVs if v in self.others or v in bounded]
         self._near_cap = _stay_near_cap(target)
+
+    def _declare_stats(self) -> None:
+        """Add those of the Hamiltonian move if there is one: else they would mask those of NUTS."""
+        declared = type(self).stats_dtypes_shapes | (STATS if self._density else {})
+        self.stats_dtypes, self.stats_dtypes_shapes = infer_warn_stats_info([], declared, self.name)
+        self.default_tune_steps = HAMILTONIAN_TUNE if self._density else None
+
+    def _cede(self, taken: set[Variable], call: SampleCall | None) -> None:
+        """Leave to other steps the non-conjugate variables that they have `taken`, or need to."""
+        ceded = {v for v, value in self.model.rvs_to_values.items() if value in taken}
+        if needs_pymc_nuts(call):
+            ceded = set(self.model.free_RVs)
+        ceded &= {*self._by_gradient, *self._ceded}
+        if self._wanted is None and ceded != self._ceded:
+            self._ceded = ceded
+            self._read_model()
+            self._reset_chain(chain=0, tune=0)
 
     def _prepare(self, call: SampleCall | None) -> None:
         """Do once what the chains of a call of `pm.sample` share. Outside one, `call` is None."""
@@ -201,6 +260,10 @@ class SemiMarkovGibbs(BlockedStep):
         if call is not None:
             check_sweeps(self.target, call, [MOVES[name] for name in self.moves])
             check_storage(self.target, call)
+            if self._density:
+                self._density.compile()
+                if self._left_for_nuts <= variables_with_a_step() and not needs_pymc_nuts(call):
+                    call.mark_nuts_options_used()
         self._starts = Starts(self.target, self._searches and self.moves_path, call)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
@@ -223,9 +286,26 @@ class SemiMarkovGibbs(BlockedStep):
         updates = self.updates if self._draws_whole_path else []
         conjugate = [variable for update in updates for variable in update.variables]
         self.collapsed = CollapsedMetropolis(self.target, conjugate)  # the manual's glide
-        self.schedule = schedule(
-            self.target, self.updates, self._selected, self.collapsed, self.sweeps
-        )
+        self._late_draws: list[np.ndarray] = []  # of tuning, from which `sweeps` is chosen
+        self.hamiltonian = None
+        if self._density:
+            call = self._starts.call
+            options = call.nuts if call and not needs_pymc_nuts(call) else {}
+            sampler = Sampler(
+                tune * (self._wanted_sweeps or 1), angles=self._density.angles, **options
+            )
+            self.hamiltonian = Hamiltonian(self.target, self._density, sampler)
+        self.sweeps = self._wanted_sweeps or (1 if self._density else default_sweeps(self.target))
+
+    @property
+    def sweeps(self) -> int:
+        """The number of sweeps in a draw. Setting it makes a new `schedule` of moves."""
+        return self._sweeps
+
+    @sweeps.setter
+    def sweeps(self, sweeps: int) -> None:
+        moves = self.updates, self._selected, self.collapsed, self.hamiltonian
+        self._sweeps, self.schedule = sweeps, schedule(self.target, *moves, sweeps)
 
     def _end_each_draw(self) -> None:
         """Among other samplers, open the chain and come last in each draw.
@@ -264,7 +344,7 @@ class SemiMarkovGibbs(BlockedStep):
             moved_others |= renumbered
         self.state = state
         values, imputed_density = self._imputed(state)
-        point = self._write(point, values, self.others if moved_others else self._latent)
+        point = self._write(point, values, self.others if moved_others else self._bounded)
         return point, [self._sample_stats(state, point, values, imputed_density) | acceptance]
 
     @property
@@ -283,19 +363,21 @@ class SemiMarkovGibbs(BlockedStep):
     def _read(self, state: GibbsState, point: Values) -> GibbsState:
         """The state with what the caller, or other samplers, have changed in the point."""
         target = self.target
-        emissions = not self.updates  # exact updates come first, and compute their own
+        emissions = not (
+            self.updates or self.hamiltonian
+        )  # these come first, and compute their own
         # Reading back what the step itself wrote would change the last digits.
         if self._written != [point[name].tobytes() for name in self.var_names]:
             return target.with_values(state, self._values_at(point), emissions=emissions)
         if not self.others:
             return state
-        values = target.transformed.from_point(self.others, point, target.values(state))
+        values = target.transformed.from_point(self._reread, point, target.values(state))
         if self.moves_path:
             return target.with_parameters(state, values, emissions=emissions)
         return target.with_values(state, values, emissions=emissions)
 
     def _run_moves(self) -> dict[str, float]:
-        """Make one draw's moves. Return each acceptance stat, or NaN if nothing was proposed."""
+        """Make one draw's moves, and return their stats. An acceptance of no proposals is NaN."""
         assert self.state is not None
         random, shares = self._random, NOTHING_PROPOSED.copy()
         totals: dict[str, tuple[float, float]] = {}
@@ -306,19 +388,28 @@ class SemiMarkovGibbs(BlockedStep):
                 totals[move.stat] = accepted_before + accepted, proposed_before + proposed
         for stat, (accepted, proposed) in totals.items():
             shares[stat] = accepted / proposed
-        return shares
+        return shares | self.hamiltonian.report() if self.hamiltonian else shares
 
     def _tune(self, state: GibbsState) -> tuple[GibbsState, bool]:
         """Learn from a tuning draw. Return the state, and whether it was renumbered."""
-        order = self.alignment.record(state.path, self._draw, self._tuning_draws)
+        draw, tune = self._draw, self._tuning_draws
+        # A metric holds for one numbering, so draws must be left to learn it again.
+        order = self.alignment.record(state.path, draw, 2 * tune // 3 if self.hamiltonian else tune)
         if order is not None:
             values = self.target.symmetry.permute(self.target.values(state), order)
             state = self.target.with_values(state, values)
             self.collapsed.tuning_draws.clear()
-        if self._draw > self._tuning_draws // 3:
+            self._late_draws.clear()
+            if self.hamiltonian:
+                self.hamiltonian.sampler.restart((tune - draw) * self.sweeps)
+        if draw > tune // 3:
             self.collapsed.record(state)
-        if self._draw == self._tuning_draws:
+            if self.hamiltonian and self._wanted_sweeps is None:
+                self._late_draws.append(state.parameters)
+        if draw == tune:
             self.collapsed.learn()
+            if self._late_draws:
+                self.sweeps, self._late_draws = sweeps_to_mix(np.array(self._late_draws)), []
         return state, order is not None
 
     def _imputed(self, state: GibbsState) -> tuple[Values, float]:
@@ -332,6 +423,9 @@ class SemiMarkovGibbs(BlockedStep):
     def _write(self, point: Values, values: Values, others: list[Variable]) -> Values:
         """The point with the step's own variables, and these others, at `values`."""
         point = point | self._forward.to_point(values)
+        if self.hamiltonian and self.state:
+            position = self.hamiltonian.point_at(self.state).position
+            point |= self.hamiltonian.density.layout.unflatten(position.copy())
         if rest := others + self.target.spec.missing:
             point |= self.target.transformed.to_point(rest, values)
         self._written = [point[name].tobytes() for name in self.var_names]
@@ -341,7 +435,12 @@ class SemiMarkovGibbs(BlockedStep):
         self, state: GibbsState, point: Values, values: Values, imputed_density: float
     ) -> dict[str, Any]:
         """All but the acceptances. docs/sampling.md defines them."""
-        prior, jacobian = self.target.log_prior(state)
+        others, other_jacobians = None, self._jacobian(point, values)
+        if self.hamiltonian:
+            details = self.hamiltonian.point_at(state).details
+            others = float(details.other_priors)
+            other_jacobians += float(details.jacobian)
+        prior, jacobian = self.target.log_prior(state, others)
         joint = self.target.log_path_and_readings(state) + prior
         log_likelihood = np.nan
         if self._draws_whole_path:
@@ -349,7 +448,7 @@ class SemiMarkovGibbs(BlockedStep):
         kept = self._draw - self._tuning_draws
         compared = kept > 0 and kept % DRIFT_INTERVAL == 0
         return {
-            "lp": joint + imputed_density + jacobian + self._jacobian(point, values),
+            "lp": joint + imputed_density + jacobian + other_jacobians,
             "log_joint": joint,
             "log_marginal": log_likelihood + prior + jacobian,
             "n_stays": state.counts.n_stays,
@@ -383,21 +482,26 @@ def _stay_near_cap(target: Target) -> float:
     return 0.9 * chain.cap
 
 
-def _prepare_steps(steps: Any) -> None:
-    """Tell each of our steps within ``step=`` of the running call, before its chains part."""
-    if isinstance(steps, SemiMarkovGibbs):
-        steps._prepare(running_sample_call())
-    elif isinstance(steps, CompoundStep):
-        _prepare_steps(steps.methods)
-    elif isinstance(steps, list | tuple):
-        for step in steps:
-            _prepare_steps(step)
+def _flattened(steps: Any) -> list[Any]:
+    """The samplers within ``step=``."""
+    if isinstance(steps, CompoundStep):
+        steps = steps.methods
+    if isinstance(steps, list | tuple):
+        return [step for nested in steps for step in _flattened(nested)]
+    return [steps] if isinstance(steps, BlockedStep) else []
 
 
 def _before_assignment(arguments: Arguments) -> None:
+    """Tell each of our steps within ``step=`` of the running call, before its chains part."""
     model = model_being_assigned()
-    if model is not None and free_paths(model):
-        _prepare_steps(arguments["step"])
+    if model is None or not free_paths(model):
+        return
+    steps = _flattened(arguments["step"])
+    for step in steps:
+        if isinstance(step, SemiMarkovGibbs):
+            call = running_sample_call()
+            step._cede({v for other in steps if other is not step for v in other.vars}, call)
+            step._prepare(call)
 
 
 # First in the list, because a tie for a Dirichlet or Gamma variable goes to the earliest.

@@ -1,9 +1,10 @@
 """The log Jacobian of PyMC's transforms, which its `lp` includes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 from pymc.distributions.transforms import CholeskyCovTransform, log, simplex
+from pytensor.graph.basic import Variable
 
 from pymc_nshmm.spec.densities import with_observed_values
 from pymc_nshmm.spec.evaluate import Values, compile_values
@@ -14,16 +15,17 @@ class Jacobian:
     """What PyMC's log Jacobian adds to the one that the conjugate priors compute anyway.
 
     For the common transforms that is linear in the transformed values, and needs no graph.
+    The caller adds the Jacobians of the variables that are `left_out`.
     """
 
-    def __init__(self, conjugacy: Conjugacy) -> None:
+    def __init__(self, conjugacy: Conjugacy, left_out: Collection[Variable] = ()) -> None:
         model, graphs = conjugacy.spec.model, []
         self.constant = 0.0
         self.slopes: dict[str, np.ndarray] = {}
         for variable in model.free_RVs:
             transform, value = model.rvs_to_transforms[variable], model.rvs_to_values[variable]
             shape = conjugacy.example[variable.name].shape
-            if transform is None or variable in conjugacy.determined:
+            if transform is None or variable in conjugacy.determined or variable in left_out:
                 continue
             if variable in conjugacy.variables:
                 if isinstance(transform, type(simplex)):

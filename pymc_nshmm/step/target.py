@@ -1,15 +1,16 @@
 """The posterior that every move leaves invariant: its states, and their densities."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_nshmm.inference import FIRST_WIDTH, new_workspace, restrict, score_counts
+from pymc_nshmm.inference import FIRST_WIDTH, Parameters, new_workspace, restrict, score_counts
 from pymc_nshmm.kernels.conjugate.emissions import along_path
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.symmetry import Symmetry
 from pymc_nshmm.step.chain_term import count_path, sums_over_unseen_ages
+from pymc_nshmm.step.hamiltonian.block import block_density
 from pymc_nshmm.step.state import GibbsState, Layout, Scratch
 from pymc_nshmm.step.updates.conjugacy import Conjugacy
 
@@ -33,6 +34,8 @@ class Target:
         Turn values into `GibbsState.log_emissions` and `GibbsState.chain`.
     conjugacy : Conjugacy
         The variables that have an exact update.
+    density : Density or None
+        Of those that move along gradients, with the path summed out.
     layout : Layout
         Of `GibbsState.parameters`.
     symmetry : Symmetry
@@ -53,9 +56,12 @@ class Target:
         self.symmetry = Symmetry(spec)
         self.transformed = self.symmetry.transformed
         self._conjugate_priors = conjugacy.updates(conjugacy.variables)
+        self.density = block_density(conjugacy)
         self._other_priors: Callable[[Values], list[np.ndarray]] | None = None
         if others := [v for v in spec.independent if v not in conjugacy.variables]:
-            self._other_priors = compile_values([spec.log_density(others)], spec.model.free_RVs)
+            # Where there is a `density`, it computes these too, and this is seldom called.
+            graphs, jit = [spec.log_density(others)], self.density is None
+            self._other_priors = compile_values(graphs, spec.model.free_RVs, jit=jit)
 
     def new_state(self, values: Values, *, emissions: bool = True) -> GibbsState:
         """A chain's first state, from the value of every free variable. See `with_parameters`."""
@@ -83,12 +89,28 @@ class Target:
 
         The log emissions are most of the cost. A caller that goes straight on to exact updates,
         which replace them unread, may pass ``emissions=False`` to get a table with no rows.
-        No move is handed such a state but `ExactUpdates`.
+        No move is handed such a state but `ExactUpdates` and `Hamiltonian`.
         """
-        path, chain, counts = state.path, self.chain_term.parameters(values), state.counts
+        table = self._log_emissions(values) if emissions else self._no_table
+        return self._with(state, values, table, self.chain_term.parameters(values))
+
+    def with_computed(
+        self, state: GibbsState, values: Values, table: np.ndarray, fields: Sequence[np.ndarray]
+    ) -> GibbsState:
+        """`with_parameters`, given the log emissions and the chain's `learnt_fields` there."""
+        table, term = np.array(table, order="C"), self.chain_term
+        if self.known_states.size:
+            restrict(table, self.known_states)
+        learnt = zip(term.learnt_fields, fields, strict=True)
+        arrays: dict[str, Any] = {name: np.array(x, float, order="C") for name, x in learnt}
+        return self._with(state, values, table, term.example._replace(**arrays))
+
+    def _with(
+        self, state: GibbsState, values: Values, table: np.ndarray, chain: Parameters
+    ) -> GibbsState:
+        path, counts = state.path, state.counts
         if sums_over_unseen_ages(chain):
             counts = count_path(chain, path, counts.width)
-        table = self._log_emissions(values) if emissions else self._no_table
         parameters = self.layout.flatten(values)
         return GibbsState(parameters, path, table, chain, counts, np.nan, state.scratch)
 
@@ -112,10 +134,13 @@ class Target:
         state = self.with_parameters(state, values, emissions=emissions)
         return self.with_path(state, values[self.spec.path.name])
 
-    def log_prior(self, state: GibbsState) -> LogPrior:
-        """The log density of all but the path and the variables that depend on it."""
-        values, density, jacobian = self.values(state), 0.0, 0.0
-        if self._other_priors is not None:
+    def log_prior(self, state: GibbsState, others: float | None = None) -> LogPrior:
+        """The log density of all but the path and the variables that depend on it.
+
+        `others` is the part that is not of conjugate variables, if the caller has it.
+        """
+        values, density, jacobian = self.values(state), others or 0.0, 0.0
+        if others is None and self._other_priors is not None:
             density = float(self._other_priors(values)[0])
         for prior in self._conjugate_priors:
             own, own_jacobian = prior.log_density(values)

@@ -41,6 +41,8 @@ class SampleCall:
         False if the user passed a trace backend.
     compute_convergence_checks, computes_log_prior : bool
         What PyMC will do with the draws.
+    nuts : dict
+        The options for NUTS, `target_accept` among them.
     """
 
     draws: int
@@ -52,6 +54,7 @@ class SampleCall:
     stores_in_memory: bool
     compute_convergence_checks: bool
     computes_log_prior: bool
+    nuts: dict[str, Any]
     _spawn_keys: tuple[tuple[int, ...], ...] = field(repr=False)
     # Python makes a new dict for the `**kwargs` of each call, so its identity is the call's.
     _kwargs: dict[str, Any] = field(repr=False)
@@ -60,6 +63,10 @@ class SampleCall:
     def is_same_call(self, other: SampleCall | None) -> bool:
         """Whether both were read from one call, and not from two with equal arguments."""
         return other is not None and other._kwargs is self._kwargs
+
+    def mark_nuts_options_used(self) -> None:
+        """Take them from the call: PyMC refuses options for a sampler that it did not build."""
+        self._kwargs.pop("nuts", None)
 
     def chain_of(self, rng: np.random.Generator) -> int:
         """The number of the chain whose generator is `rng`, or a parent of `rng`.
@@ -98,6 +105,7 @@ def running_sample_call() -> SampleCall | None:
         stores_in_memory=call["trace"] is None,
         compute_convergence_checks=call["compute_convergence_checks"],
         computes_log_prior=bool((call["idata_kwargs"] or {}).get("log_prior")),
+        nuts=dict(call["kwargs"].get("nuts") or {}),
         _spawn_keys=tuple((*seeds.spawn_key, seeds.n_children_spawned + k) for k in range(chains)),
         _kwargs=call["kwargs"],
     )

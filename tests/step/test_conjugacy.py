@@ -31,8 +31,11 @@ def stepped(model, draws=3):
     transformed = step.target.transformed
     point = transformed.to_point(model.free_RVs, step.target.conjugacy.example)
     point = {name: np.nan_to_num(value, neginf=0) for name, value in point.items()}  # ordered ties
-    for name in (model.rvs_to_values[variable].name for variable in step.others):
+    inexact = [v for v in model.free_RVs if v not in step.target.conjugacy.claimed]
+    for name in (model.rvs_to_values[variable].name for variable in inexact):
         point[name] = point[name] + rng.uniform(0.1, 0.3, point[name].shape)
+    if step.hamiltonian:
+        step.hamiltonian.sampler.max_treedepth, step.hamiltonian.sampler.step_size = 1, 0.05
     for _ in range(draws):
         point, [statistics] = step.step(point)
     return step, point, statistics
@@ -67,7 +70,7 @@ def test_claims_table_density_and_means(name):
     model = CASES[name].model()
     step, point, statistics = stepped(model)
     target, spec, state = step.target, step.target.spec, step.state
-    assert names(step.owned) == CASES[name].claimed
+    assert names(target.conjugacy.claimed) == CASES[name].claimed
     assert (not target.likelihood.others) == CASES[name].recognised
 
     values = target.transformed.from_point(model.free_RVs, point, {})
@@ -80,7 +83,8 @@ def test_claims_table_density_and_means(name):
         np.testing.assert_allclose(table - table[:, :1], generic - generic[:, :1])
 
     # A Gaussian draw made from noise e lies exactly |e|^2 / 2 below the mode.
-    for update in (update for update in step.updates if isinstance(update, MeansUpdate)):
+    updates = target.conjugacy.updates(target.conjugacy.variables)
+    for update in (update for update in updates if isinstance(update, MeansUpdate)):
         modes = []
         for seed in range(4):
             noise = np.random.default_rng(seed).standard_normal(update.size)
@@ -103,7 +107,8 @@ def assigned(model):
 
 @pytest.mark.parametrize("name", ["paper", "fox_gaussian", "in_a_potential", "missing_counts"])
 def test_assignment_needs_no_context_and_follows_copies(name):
-    model, claimed = CASES[name].model(), CASES[name].claimed
+    model = CASES[name].model()
+    claimed = names(model.free_RVs)
     with model:
         assert assigned(model) == claimed
     assert assigned(model) == claimed
@@ -113,17 +118,21 @@ def test_assignment_needs_no_context_and_follows_copies(name):
 
 
 def test_a_claim_is_withdrawn_when_the_model_grows():
+    def is_conjugate(model):
+        assert "eps" in assigned(model)  # which leaves its analysis in the cache
+        return model["eps"] in ns.SemiMarkovGibbs(model=model).target.conjugacy.claimed
+
     model = CASES["paper"].model()
-    assert "eps" in assigned(model)
+    assert is_conjugate(model)
     with model.copy() as copy:
         pm.Potential("short", -copy["eps"].sum())
-    assert "eps" not in assigned(copy)
-    assert "eps" in assigned(model)
+    assert not is_conjugate(copy)
+    assert is_conjugate(model)
     with model:
         pm.Normal("hint", model["eps"][0], observed=3.0)
-    assert "eps" not in assigned(model)
+    assert not is_conjugate(model)
     with pytest.raises(ValueError, match="eps, for which SemiMarkovGibbs has no exact"):
-        ns.SemiMarkovGibbs([model["z"], model["eps"]], model=model)
+        ns.SemiMarkovGibbs([model["eps"]], model=model)
 
 
 @pytest.mark.parametrize("name", ["fox_gaussian", "fox_multinomial", "two_states", "one_state"])

@@ -7,6 +7,7 @@ from scipy.stats import rankdata
 from calibration.models import DESIGNS
 from calibration.ranks import KEPT, uniformity
 from calibration.study import Study
+from pymc_nshmm.step.updates.conjugacy import Conjugacy
 from tests.step.exact import assert_averages, make_step, point_at, run
 
 REPLICATIONS, DRAWS = 160, 4
@@ -26,10 +27,11 @@ def with_switches(study, values):
 @pytest.mark.usefixtures("interpreted")
 @pytest.mark.parametrize("name", DESIGNS)
 def test_sweeps_keep_the_joint_distribution(name):
-    """Variables that belong to NUTS stay at the truth, which keeps it too."""
+    """Variables with no exact update stay at the truth, which keeps it too."""
     study, pairs = Study(DESIGNS[name]), []
     truths = study.simulate(REPLICATIONS // study.copies, seed=0)
-    step = make_step(study.model, moves=["segment", "path", "site"], sweeps=3)
+    exact = [variable.name for variable in Conjugacy(study.spec).claimed]
+    step = make_step(study.model, exact, moves=["segment", "path", "site"], sweeps=3)
     for seed, truth in enumerate(truths):
         study.observe(truth)
         step.setup_chain(np.random.default_rng(seed), 0, 0)

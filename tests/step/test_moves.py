@@ -188,7 +188,7 @@ def test_the_log_emissions_are_computed_once_a_sweep(monkeypatch):
     with pm.Model() as model:
         z = ns.MarkovChain("z", [0.5, 0.5], np.full((2, 2), 0.5), shape=len(Y))
         pm.Normal("y", pm.Normal("mu", shape=2)[z], pm.HalfNormal("sigma"), observed=Y)
-    step = make_step(model, sweeps=2)
+    step = make_step(model, ["z", "mu"], sweeps=2)
     point = step.start(point_at(step))
     spy = Mock(wraps=step.target._log_emissions)
     monkeypatch.setattr(step.target, "_log_emissions", spy)

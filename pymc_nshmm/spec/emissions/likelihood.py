@@ -50,7 +50,11 @@ class Likelihood:
         For each observed variable that has one, its form with sufficient statistics.
     others : list of Variable
         The rest, whose table comes from the graph that ``table_of(others)`` builds.
+    jit : bool
+        Whether that graph is compiled when it is first used, or is run by NumPy.
     """
+
+    jit = True
 
     def __init__(
         self,
@@ -84,7 +88,7 @@ class Likelihood:
 
     @cached_property
     def _compiled(self) -> Callable[[Values], list[np.ndarray]]:
-        return compile_values([self._table_of(self.others)], self.free)
+        return compile_values([self._table_of(self.others)], self.free, jit=self.jit)
 
     def log_emissions(self, values: Values, out: np.ndarray | None = None) -> np.ndarray:
         """Return the (T, N) table at these values of the free variables, in `out` if given."""

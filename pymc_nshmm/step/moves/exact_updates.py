@@ -20,17 +20,21 @@ class ExactUpdates(Move):
 
     With `overrelax`, each reflects its value across its conditional distribution where it can,
     and does not draw afresh. Only Poisson rates of durations make proposals that can be rejected.
+    Without `emissions`, the next move must be one that computes the log emissions itself.
     """
 
     stat = "duration_acceptance"
 
-    def __init__(self, target: Target, updates: Sequence[Update], overrelax: bool) -> None:
+    def __init__(
+        self, target: Target, updates: Sequence[Update], overrelax: bool, emissions: bool = True
+    ) -> None:
         super().__init__(target)
-        self.updates, self.overrelax = updates, overrelax
+        self.updates, self.overrelax, self.emissions = updates, overrelax, emissions
 
     def __call__(self, state: GibbsState, random: Randomness) -> Outcome:
         values, accepted, proposed = self.target.values(state), 0, 0
         for update in self.updates:
             accepted += update.redraw(values, state, random, self.overrelax)
             proposed += update.n_proposals
-        return Outcome(self.target.with_parameters(state, values), accepted, proposed)
+        state = self.target.with_parameters(state, values, emissions=self.emissions)
+        return Outcome(state, accepted, proposed)

@@ -2,12 +2,20 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+from scipy.stats import rankdata
+
 from pymc_nshmm.step.moves.collapsed_metropolis import CollapsedMetropolis
 from pymc_nshmm.step.moves.exact_updates import ExactUpdates
+from pymc_nshmm.step.moves.hamiltonian import Hamiltonian
 from pymc_nshmm.step.moves.move import MOVES, Move
 from pymc_nshmm.step.moves.whole_path import WholePath
 from pymc_nshmm.step.target import Target
 from pymc_nshmm.step.updates.update import Update
+
+FEWEST_TO_JUDGE, LAGS = 100, 6
+TIME_PER_DRAW = 2.2  # sweeps; estimates of the longest time are about this even if all are 1.5
+MOST_SWEEPS = 8
 
 
 def check_names(names: Sequence[str]) -> None:
@@ -28,6 +36,21 @@ def default_sweeps(target: Target) -> int:
     return 2 if size <= 30_000 else 1
 
 
+def sweeps_to_mix(draws: np.ndarray) -> int:
+    """How many sweeps make a nearly independent draw, judged by (M, P) successive ones.
+
+    It goes by the longest autocorrelation time among the ranks of the parameters and of their
+    distances from the median, which are what R-hat compares (Vehtari et al. 2021).
+    """
+    if len(draws) < FEWEST_TO_JUDGE:
+        return 1
+    ranks = rankdata(draws[:, np.ptp(draws, axis=0) > 0], axis=0) - (len(draws) + 1) / 2
+    series = np.hstack([ranks, np.abs(ranks) - np.abs(ranks).mean(axis=0)])
+    covariances = [(series[lag:] * series[:-lag]).sum(axis=0) for lag in range(1, LAGS + 1)]
+    times = 1 + 2 * np.sum(covariances, axis=0) / ((series**2).sum(axis=0) + 1e-9)
+    return int(np.clip(np.ceil(times.max(initial=1) / TIME_PER_DRAW), 1, MOST_SWEEPS))
+
+
 def acceptance_stats() -> list[str]:
     """The sample stat of every move that has one, whether or not it is selected."""
     moves: list[type[Move]] = [ExactUpdates, CollapsedMetropolis, *MOVES.values()]
@@ -39,16 +62,23 @@ def schedule(
     updates: Sequence[Update],
     selected: Sequence[Move],
     collapsed: CollapsedMetropolis,
+    hamiltonian: Hamiltonian | None,
     sweeps: int,
 ) -> list[Move]:
-    """The moves of one draw. Each sweep makes the exact `updates`, then the `selected` moves."""
+    """The moves of one draw. Each sweep makes the exact `updates`, then the `selected` moves.
+
+    The `hamiltonian` move comes between them. It ends by drawing the whole path, so it takes the
+    place of the move that does only that.
+    """
+    if hamiltonian is not None:
+        selected = [hamiltonian, *(move for move in selected if not isinstance(move, WholePath))]
     moves: list[Move] = []
     for sweep in range(sweeps):
         if updates:
             # One fresh sweep a draw keeps the tails mixing, which reflections alone would not.
-            moves.append(ExactUpdates(target, updates, overrelax=sweep > 0))
+            moves.append(ExactUpdates(target, updates, sweep > 0, emissions=hamiltonian is None))
         for move in selected:
             moves.append(move)
-            if isinstance(move, WholePath):
+            if isinstance(move, WholePath | Hamiltonian):
                 moves.append(collapsed)
     return moves

@@ -1,79 +1,71 @@
-"""Move variables that have no conjugate update towards a path, while searching for a start."""
+"""Move variables that have no conjugate update uphill, while searching for a start."""
 
 from collections.abc import Sequence
 
 import numpy as np
-import pytensor.tensor as pt
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
 from scipy.optimize import minimize
 
-from pymc_nshmm.spec.densities import with_observed_values
-from pymc_nshmm.spec.evaluate import Values, compile_values, substitute
-from pymc_nshmm.spec.model_spec import ModelSpec
-from pymc_nshmm.spec.transformed import Transformed
+from pymc_nshmm.spec.evaluate import Values
+from pymc_nshmm.step.hamiltonian.density import Density
+from pymc_nshmm.step.hamiltonian.nuts import LogDensity, Point
+
+CHANGE_PENALTY = 30  # nats for each step at which a mended path leaves the given one
+NEGLIGIBLE_GAIN = 0.1  # nats in one iteration
+WALL = 1e30  # a loss that the line search can back away from
 
 
 class Optimiser:
-    """A few L-BFGS steps on `variables`, in the density of their priors and of `children`."""
+    """A few L-BFGS steps on some `variables` of a `density`, with all else held."""
 
-    def __init__(
-        self, variables: Sequence[Variable], children: Sequence[Variable], spec: ModelSpec
-    ) -> None:
-        model = spec.model
-        self.variables, self.transformed = variables, Transformed(model)
-        self.free = [model.rvs_to_values[v].type(name=f"free {v.name}") for v in variables]
-        density, natural = spec.log_density([*variables, *children]), {}
-        for variable, free in zip(variables, self.free, strict=True):
-            natural[variable] = free
-            if (transform := model.rvs_to_transforms[variable]) is not None:
-                arguments = with_observed_values(variable.owner.inputs, model)
-                natural[variable] = transform.backward(free, *arguments)
-                density += transform.log_jac_det(free, *arguments).sum()
-        (density,) = substitute([density], natural, keep=model.free_RVs)
-        inputs = {v: v.type(name=v.name) for v in model.free_RVs}
-        loss = rewrite_pregrad(-substitute([density], inputs)[0])
-        gradients = pt.grad(loss, self.free, disconnected_inputs="ignore")
-        self.function = compile_values([loss, *gradients], [*self.free, *inputs.values()])
+    def __init__(self, density: Density, variables: Sequence[Variable]) -> None:
+        self.density, self.variables = density, variables
+        self.groups = [density.entries([variable]) for variable in variables]
+        self.entries = density.entries(variables)
 
-    def improve(self, values: Values) -> None:
-        """Put better values of `variables` into `values`, with the path and all else held."""
-        point = self.transformed.to_point(self.variables, values)
-        shapes = [value.shape for value in point.values()]
-        edges = np.cumsum([value.size for value in point.values()])[:-1]
-        start = np.concatenate(list(point.values()), axis=None)
+    def improve(self, values: Values, path: np.ndarray | None) -> None:
+        """Put better values into `values`: given a (T,) path, or with None summing it out."""
+        with np.errstate(all="ignore"):
+            position = self.density.position(values)
+            for offsets in self._offsets(path):
+                density = self.density.given(values, offsets)
+                if (start := density(position)).is_finite():
+                    best = self.density.values(self._climb(density, start))
+                    values.update({v.name: best[v.name] for v in self.variables})
+                    return
 
-        def split(flat: np.ndarray) -> list[np.ndarray]:
-            return [part.reshape(s) for part, s in zip(np.split(flat, edges), shapes, strict=True)]
+    def _offsets(self, path: np.ndarray | None) -> list[np.ndarray | None]:
+        """Log emissions that allow only the path; and, should it be impossible, those near it."""
+        if path is None:
+            return [None]
+        differs = path[:, None] != np.arange(self.density.conjugacy.spec.n_states)
+        return [np.where(differs, -penalty, 0.0) for penalty in (np.inf, CHANGE_PENALTY)]
 
-        def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            free = {v.name: part for v, part in zip(self.free, split(flat), strict=True)}
-            value, *parts = self.function(values | free)
-            gradient = np.concatenate(parts, axis=None)
-            # A wall that the line search can back away from.
-            finite = np.isfinite(value) and np.isfinite(gradient).all()
-            return (float(value), gradient) if finite else (1e30, np.zeros_like(flat))
+    def _climb(self, density: LogDensity, start: Point) -> Point:
+        scales, best = self._scales(density, start), start
 
-        if start.size == 0 or not np.isfinite(start).all():
-            return
-        # Measure each variable's curvature, so that its units do not matter.
-        gradient, scales = loss(start)[1], []
-        for entries in np.split(np.arange(start.size), edges):
-            nudge = np.zeros_like(start)
-            nudge[entries] = 1e-6 * (1 + np.abs(start[entries]))
-            curvature = np.abs(loss(start + nudge)[1] - gradient)[entries] / nudge[entries]
-            scales.append(
-                np.full(entries.size, (curvature.sum() / max(entries.size, 1) or 1.0) ** -0.5)
-            )
-        scale = np.concatenate(scales)
+        def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal best
+            position = start.position.copy()
+            position[self.entries] += scales * step
+            point = density(position) if step.any() else start
+            if not point.is_finite():
+                return WALL, np.zeros_like(step)
+            best = max(best, point, key=lambda each: each.log_density)
+            return -point.log_density, -scales * point.gradient[self.entries]
 
-        def scaled(step: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = loss(start + scale * step)
-            return value, scale * gradient
+        tolerance = NEGLIGIBLE_GAIN / max(abs(start.log_density), 1)
+        options = {"maxiter": 12, "maxfun": 30, "ftol": tolerance}
+        minimize(loss, np.zeros(scales.size), jac=True, method="L-BFGS-B", options=options)
+        return best
 
-        options = {"maxiter": 12, "maxfun": 30, "ftol": 1e-6}
-        step = minimize(
-            scaled, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options
-        ).x
-        point = dict(zip(point, split(start + scale * step), strict=True))
-        values.update(self.transformed.from_point(self.variables, point, values))
+    def _scales(self, density: LogDensity, start: Point) -> np.ndarray:
+        """A scale for each entry from its variable's curvature, so that units do not matter."""
+        scales = []
+        for entries in self.groups:
+            nudge = np.zeros_like(start.position)
+            nudge[entries] = 1e-6 * (1 + np.abs(start.position[entries]))
+            change = density(start.position + nudge).gradient - start.gradient
+            curvature = np.abs(change[entries] / nudge[entries]).sum() / max(entries.size, 1)
+            scales.append(np.full(entries.size, curvature**-0.5 if curvature > 0 else 1.0))
+        return np.concatenate(scales)

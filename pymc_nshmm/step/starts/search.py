@@ -28,7 +28,7 @@ from pymc_nshmm.step.starts.labellings import (
     name_clusters,
     rearrangements,
 )
-from pymc_nshmm.step.starts.optimiser import Optimiser
+from pymc_nshmm.step.starts.optimiser import CHANGE_PENALTY, Optimiser
 from pymc_nshmm.step.state import GibbsState
 from pymc_nshmm.step.target import Target
 from pymc_nshmm.step.updates.update import Update
@@ -37,7 +37,6 @@ FULL_EFFORT_STEPS = 20_000  # longer series make their modes plain, and their sw
 OPTIMISER_COST = 10  # of a sweep that optimises emission parameters, in conjugate sweeps
 ORDER_BY_NATS = 20.0  # priors that prefer another numbering by less than this yield to `order_by`
 MEAN_STAY = 20  # assumed at first of a labelling that comes from a fitted path
-CHANGE_PENALTY = 30  # nats for each step at which a mended path leaves the given one
 
 
 class Candidate(NamedTuple):
@@ -61,8 +60,10 @@ class SearchSpace:
     ----------
     features : (T, F) array
         The readings as numbers, to cluster.
-    emission_optimisers, chain_optimisers : list of Optimiser
-        For the parameters that have no exact update; each is empty or has one element.
+    optimised : list of Variable
+        The parameters with a gradient and no exact update, but for those of priors.
+    optimises_emissions : bool
+        Whether the readings' distributions have any of those.
     ordered : list of Variable
         Those with an ordered transform.
     effort : float
@@ -74,8 +75,15 @@ class SearchSpace:
         self.features = features(spec)
         self.chain_parents = value_parents(spec.chain_inputs)
         emission_parents = set().union(*map(density_parents, spec.dependents))
-        self.emission_optimisers = self._optimisers(emission_parents, spec.dependents)
-        self.chain_optimisers = self._optimisers(self.chain_parents - emission_parents, [spec.path])
+        # The scale of a hierarchy would shrink without end, to where its density is infinite.
+        of_priors = set().union(
+            *map(density_parents, set(spec.model.free_RVs) - {spec.path, *spec.missing})
+        )
+        fitted = (self.chain_parents | emission_parents) - of_priors - {*target.conjugacy.claimed}
+        self.optimised = (
+            [v for v in target.density.variables if v in fitted] if target.density else []
+        )
+        self.optimises_emissions = not emission_parents.isdisjoint(self.optimised)
         self.ordered = [
             variable
             for variable, transform in spec.model.rvs_to_transforms.items()
@@ -83,21 +91,8 @@ class SearchSpace:
                 isinstance(t, Ordered) for t in getattr(transform, "transform_list", [transform])
             )
         ]
-        cost = OPTIMISER_COST if self.emission_optimisers else 1
+        cost = OPTIMISER_COST if self.optimises_emissions else 1
         self.effort = float(np.clip(FULL_EFFORT_STEPS / target.n_steps / cost, 1 / 3, 1))
-
-    def _optimisers(self, parents: set[Variable], children: list[Variable]) -> list[Optimiser]:
-        """An optimiser for those of the `children`'s `parents` with no exact update, if any."""
-        spec, claimed = self.target.spec, self.target.conjugacy.claimed
-        variables = [
-            v
-            for v in spec.model.free_RVs
-            if v in parents and v not in claimed and v.dtype == "float64"
-        ]
-        try:
-            return [Optimiser(variables, children, spec)] if variables else []
-        except NotImplementedError, TypeError:
-            return []  # no gradient: those variables start where PyMC puts them
 
     def sorted_states(self, labels: np.ndarray, by_spread: bool) -> np.ndarray:
         """The N states of (T,) labels, by the rising mean or mean square of the first reading."""
@@ -126,6 +121,10 @@ class Search:
         updates = target.conjugacy.updates([v for v in target.conjugacy.variables if v not in held])
         self.chain_updates = [u for u in updates if u.variables[0] in space.chain_parents]
         self.emission_updates = [u for u in updates if u not in self.chain_updates]
+        optimised = [variable for variable in space.optimised if variable not in held]
+        self.optimiser = (
+            Optimiser(target.density, optimised) if target.density and optimised else None
+        )
         # Where a stay goes, (N, N), averaged over groups and ages.
         self.weights = start.chain.weights.mean(axis=(0, 1)) * (1 - np.eye(target.n_states))
         self.weights /= np.maximum(self.weights.sum(axis=1, keepdims=True), 1e-300)
@@ -192,15 +191,14 @@ class Search:
                 return candidate
         return Candidate(-np.inf, self.target.values(self.start))
 
-    def _fit(self, state: GibbsState, fitters: Sequence[Update | Optimiser]) -> Values:
-        """The state's values after each of `fitters` has moved its variables towards the path."""
+    def _fit(self, state: GibbsState, updates: Sequence[Update], optimise: bool = False) -> Values:
+        """The state's values after the optimiser, if asked, and `updates` have fitted its path."""
         values = self.target.values(state)
-        for fitter in fitters:
-            if isinstance(fitter, Optimiser):
-                fitter.improve(values)
-            else:
-                fitter.redraw(values, state, self.random, overrelax=False)
-        return values | self.held
+        if optimise and self.optimiser:
+            self.optimiser.improve(values, state.path)
+        for update in updates:
+            update.redraw(values, state, self.random, overrelax=False)
+        return values
 
     def _sticky_chain(self, mean_stay: float) -> Parameters:
         """A plain HMM that leaves each state at the rate 1 / `mean_stay`."""
@@ -228,7 +226,7 @@ class Search:
         values = self._fit(state, self.emission_updates)
         state = target.with_parameters(state, values, emissions=False)
         for _ in range(rounds):
-            values = self._fit(state, [*self.space.emission_optimisers, *self.emission_updates])
+            values = self._fit(state, self.emission_updates, self.space.optimises_emissions)
             state = target.with_parameters(state, values)
             path, seed = np.empty_like(state.path), next_seed(self.random.stream)
             draw_path(sticky, state.log_emissions, known, workspace, seed, path)
@@ -241,12 +239,10 @@ class Search:
 
     def _sweep(self, values: Values, rounds: int) -> Candidate:
         """Alternate between fitting all parameters and drawing the path; score the later half."""
-        target, space, scores = self.target, self.space, []
-        fitters: list[Update | Optimiser] = [*self.chain_updates, *space.chain_optimisers]
-        fitters += [*space.emission_optimisers, *self.emission_updates]
+        target, updates, scores = self.target, self.chain_updates + self.emission_updates, []
         state = target.with_values(self.start, values, emissions=False)
         for _ in range(rounds):
-            state = target.with_parameters(state, self._fit(state, fitters))
+            state = target.with_parameters(state, self._fit(state, updates, optimise=True))
             state = redraw_path(target, state, self.random)
             scores.append(state.log_likelihood + sum(target.log_prior(state)))
         return Candidate(float(np.mean(scores[rounds // 2 :])), target.values(state))
