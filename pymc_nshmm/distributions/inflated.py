@@ -15,6 +15,8 @@ from pymc.distributions.shape_utils import (
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.utils import normalize_size_param
 
+from pymc_nshmm.distributions import log_densities
+
 # A value that the gamma, log-normal and beta distributions all allow.
 INSIDE = 0.5
 
@@ -69,11 +71,13 @@ class Inflated(pm.Distribution):
         """The log probability at `point`, and elsewhere the log density."""
         is_point, at_point, log_rest = pt.eq(value, point), pt.log(mass), pt.log1p(-mass)
         if "int" in base.dtype:
-            at_point = pt.logaddexp(at_point, log_rest + pm.logp(base, point))
+            at_point = pt.logaddexp(at_point, log_rest + log_densities.logp(base, point))
         else:
             # An infinite density would spoil the gradient, even in the branch that is not taken.
             value = pt.where(is_point, INSIDE, value)
-        return _checked(pt.where(is_point, at_point, log_rest + pm.logp(base, value)), mass)
+        return _checked(
+            pt.where(is_point, at_point, log_rest + log_densities.logp(base, value)), mass
+        )
 
     def logcdf(value: Any, base: Any, mass: Any, point: Any) -> TensorVariable:
         passed = pt.where(value >= point, pt.log(mass), -np.inf)

@@ -12,10 +12,12 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters, i0e
 from pymc.distributions.mixture import MixtureRV
 from pytensor.graph.basic import Variable
-from pytensor.tensor.random.basic import MvNormalRV, VonMisesRV
+from pytensor.tensor.random.basic import MvNormalRV, NegBinomialRV, VonMisesRV
 
 # With more channels, a triangular solve at each step costs less than the elementwise product.
 MOST_CHANNELS = 12
+# Beyond this shape, as in PyMC, the difference of two log gamma functions has lost its digits.
+LARGEST_SHAPE = 1e10
 
 
 def logp(variable: Variable, value: Any) -> Variable:
@@ -36,6 +38,21 @@ def _von_mises(op: VonMisesRV, variable: Variable, value: Variable) -> Variable:
     density = kappa * (cosine - 1) - pt.log(2 * np.pi * i0e(kappa))
     density += pt.where(abs(value) <= np.pi, 0.0, -np.inf)
     return check_parameters(density, kappa > 0, msg="kappa > 0")
+
+
+@_rearranged.register
+def _negative_binomial(op: NegBinomialRV, variable: Variable, value: Variable) -> Variable | None:
+    shape, p = op.dist_params(variable.owner)
+    # Given a mean, PyMC makes p from its logit.
+    if p.owner is None or p.owner.op != pt.sigmoid:
+        return None
+    logit, shape, count = (x.astype("float64") for x in (p.owner.inputs[0], shape, value))
+    rising = pt.gammaln(count + shape) - pt.gammaln(shape)
+    rising = pt.where(shape > LARGEST_SHAPE, count * pt.log(shape), rising)
+    constant = pt.where(count < 0, -np.inf, rising - pt.gammaln(count + 1))
+    odds = pt.where(pt.eq(count, 0), 0, count * logit)
+    density = constant - odds - (count + shape) * pt.softplus(-logit)
+    return check_parameters(density, shape > 0, ~pt.isnan(logit), msg="mu >= 0, alpha > 0")
 
 
 @_rearranged.register

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import pytensor.tensor as pt
+from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph.basic import Variable
@@ -49,6 +50,10 @@ def _inputs(variable: Variable) -> list[Parameter]:
         *inputs, lower, upper = variable.owner.inputs
         untruncated = op.base_rv_op.make_node(*inputs).default_output()
         return [Parameter(tensor, 0) for tensor in (untruncated, lower, upper)]
+    if isinstance(op, MixtureRV) and len(op.dist_params(variable.owner)) == 2:
+        # PyMC's signature counts one axis too many if the components are multivariate.
+        weights, components = op.dist_params(variable.owner)
+        return [Parameter(weights, 1), Parameter(components, op.ndim_supp + 1)]
     has_signature = getattr(op, "ndims_params", None) is not None and hasattr(op, "rv_op")
     if not (has_signature or isinstance(op, RandomVariable)):
         raise ValueError(f"{op} does not say what its parameters are.")
