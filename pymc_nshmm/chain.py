@@ -6,7 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pymc_nshmm.checks import check_shape, floats, integers, require_count
-from pymc_nshmm.inference import NOTHING_KNOWN, TABLE, ChainStructure, NumericChain, lay_out
+from pymc_nshmm.inference import (
+    NOTHING_KNOWN,
+    TABLE,
+    ChainStructure,
+    NumericChain,
+    as_log_odds,
+    check_parameters,
+    lay_out,
+)
 from pymc_nshmm.memory import require_memory
 
 
@@ -14,7 +22,8 @@ class Chain:
     """A hidden semi-Markov chain on numpy arrays, with no model around it.
 
     Methods take ``log_emissions``, the (T, N) table of log p(reading at t | state), and
-    ``lengths``, which splits its rows into independent sequences.
+    ``lengths``, which splits its rows into independent sequences. All take ``log_odds``, (T, N, N)
+    or (T, N), which shifts the odds of each step's moves as in `SemiMarkovChain`.
 
     Parameters
     ----------
@@ -52,30 +61,58 @@ class Chain:
         return self._one_step.n_states
 
     def sequence_log_likelihoods(
-        self, log_emissions: ArrayLike, lengths: ArrayLike | None = None
+        self,
+        log_emissions: ArrayLike,
+        lengths: ArrayLike | None = None,
+        *,
+        log_odds: ArrayLike | None = None,
     ) -> np.ndarray:
         """The log-likelihood of each sequence, (S,)."""
-        chain, table = self._with_table(log_emissions, lengths)
+        chain, table = self._with_table(log_emissions, lengths, log_odds)
         return chain.sequence_log_likelihoods(table)
 
-    def log_likelihood(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> float:
+    def log_likelihood(
+        self,
+        log_emissions: ArrayLike,
+        lengths: ArrayLike | None = None,
+        *,
+        log_odds: ArrayLike | None = None,
+    ) -> float:
         """The log density of the readings with the path summed out; -inf if they are impossible."""
-        chain, table = self._with_table(log_emissions, lengths)
+        chain, table = self._with_table(log_emissions, lengths, log_odds)
         return chain.log_likelihood(table)
 
-    def predict(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
+    def predict(
+        self,
+        log_emissions: ArrayLike,
+        lengths: ArrayLike | None = None,
+        *,
+        log_odds: ArrayLike | None = None,
+    ) -> np.ndarray:
         """(T, N) probabilities of each step's state, given the readings before it."""
-        chain, table = self._with_table(log_emissions, lengths)
+        chain, table = self._with_table(log_emissions, lengths, log_odds)
         return chain.predict(table)
 
-    def filter(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
+    def filter(
+        self,
+        log_emissions: ArrayLike,
+        lengths: ArrayLike | None = None,
+        *,
+        log_odds: ArrayLike | None = None,
+    ) -> np.ndarray:
         """(T, N) probabilities of each step's state, given the readings up to and including it."""
-        chain, table = self._with_table(log_emissions, lengths)
+        chain, table = self._with_table(log_emissions, lengths, log_odds)
         return chain.filter(table)
 
-    def smooth(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
+    def smooth(
+        self,
+        log_emissions: ArrayLike,
+        lengths: ArrayLike | None = None,
+        *,
+        log_odds: ArrayLike | None = None,
+    ) -> np.ndarray:
         """(T, N) probabilities of each step's state, given all readings."""
-        chain, table = self._with_table(log_emissions, lengths)
+        chain, table = self._with_table(log_emissions, lengths, log_odds)
         return chain.smooth(table)
 
     def step_log_likelihoods(
@@ -83,43 +120,71 @@ class Chain:
         log_emissions: ArrayLike,
         lengths: ArrayLike | None = None,
         given: Literal["past", "others"] = "past",
+        *,
+        log_odds: ArrayLike | None = None,
     ) -> np.ndarray:
         """The log density of each reading, (T,), given those before it or given all others."""
-        chain, table = self._with_table(log_emissions, lengths)
+        chain, table = self._with_table(log_emissions, lengths, log_odds)
         return chain.step_log_likelihoods(table, given)
 
-    def viterbi(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
+    def viterbi(
+        self,
+        log_emissions: ArrayLike,
+        lengths: ArrayLike | None = None,
+        *,
+        log_odds: ArrayLike | None = None,
+    ) -> np.ndarray:
         """The most probable path, (T,)."""
-        chain, table = self._with_table(log_emissions, lengths)
+        chain, table = self._with_table(log_emissions, lengths, log_odds)
         return chain.viterbi(table)
 
     def sample_path(
-        self, log_emissions: ArrayLike, rng: Any = None, lengths: ArrayLike | None = None
+        self,
+        log_emissions: ArrayLike,
+        rng: Any = None,
+        lengths: ArrayLike | None = None,
+        *,
+        log_odds: ArrayLike | None = None,
     ) -> np.ndarray:
         """A path drawn from the posterior, (T,). `rng` is a numpy Generator or a seed."""
-        chain, table = self._with_table(log_emissions, lengths)
+        chain, table = self._with_table(log_emissions, lengths, log_odds)
         return chain.sample_path(table, rng)
 
-    def simulate(self, steps: int, rng: Any = None, lengths: ArrayLike | None = None) -> np.ndarray:
+    def simulate(
+        self,
+        steps: int,
+        rng: Any = None,
+        lengths: ArrayLike | None = None,
+        *,
+        log_odds: ArrayLike | None = None,
+    ) -> np.ndarray:
         """A path drawn from the prior, (steps,). `rng` is a numpy Generator or a seed."""
         require_count(steps, "steps", 1)
         require_memory(16.0 * steps, "A path of that many `steps`", "Simulate it in parts.")
-        return self._over(steps, lengths).simulate(rng)
+        return self._over(steps, lengths, log_odds).simulate(rng)
 
-    def log_density(self, path: ArrayLike, lengths: ArrayLike | None = None) -> float:
+    def log_density(
+        self,
+        path: ArrayLike,
+        lengths: ArrayLike | None = None,
+        *,
+        log_odds: ArrayLike | None = None,
+    ) -> float:
         """The log prior probability of a path."""
         states = integers("path", path)
-        return self._over(len(states), lengths).log_density(states)
+        return self._over(len(states), lengths, log_odds).log_density(states)
 
     def _with_table(
-        self, log_emissions: ArrayLike, lengths: ArrayLike | None
+        self, log_emissions: ArrayLike, lengths: ArrayLike | None, log_odds: ArrayLike | None
     ) -> tuple[NumericChain, np.ndarray]:
         """The chain over the rows of `log_emissions`, and those as checked floats."""
         table = floats("log_emissions", log_emissions)
         check_shape("log_emissions", table.shape, ("T", self.n_states))
-        return self._over(len(table), lengths), table
+        return self._over(len(table), lengths, log_odds), table
 
-    def _over(self, steps: int, lengths: ArrayLike | None) -> NumericChain:
+    def _over(
+        self, steps: int, lengths: ArrayLike | None, log_odds: ArrayLike | None
+    ) -> NumericChain:
         """The chain over this many steps, split into sequences of these `lengths`."""
         structure, p, _ = self._one_step
         p = lay_out(
@@ -129,11 +194,15 @@ class Chain:
             np.zeros(steps, np.int64),
             integers("lengths", [steps] if lengths is None else lengths),
             NOTHING_KNOWN,
+            p.log_odds if log_odds is None else as_log_odds(log_odds, steps, self.n_states),
             p.families,
             p.cap,
             p.ongoing,
             p.markov,
         )
+        if log_odds is not None:
+            structure = structure._replace(has_log_odds=True)
+            check_parameters(p)
         return NumericChain(structure, p, NOTHING_KNOWN)
 
 

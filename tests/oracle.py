@@ -4,7 +4,7 @@ This shares no code with the product.
 """
 
 from dataclasses import dataclass, field
-from itertools import groupby, product
+from itertools import groupby, pairwise, product
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -35,6 +35,7 @@ class Oracle:
     group: np.ndarray | None = None
     lengths: list | None = None
     known: list = field(default_factory=list)
+    log_odds: np.ndarray | None = None  # (T, N, N or 1), finite
 
     def __post_init__(self):
         self.initial = np.atleast_2d(self.initial)
@@ -63,6 +64,33 @@ class Oracle:
             masses = masses + log(weights[np.minimum(full, len(weights)) - 1, state, following])
         return np.logaddexp.reduce(masses + log(ways))
 
+    def log_shifted(self, piece, start):
+        """One sequence's moves under `log_odds`, for each age that its first stay may have."""
+        markov = self.log_durations is None
+        masses = None if markov else np.exp(self.at(self.log_durations, start))
+        chances, ages = np.ones(1), np.ones(1, int)
+        if self.ongoing:
+            chances = masses[piece[0]][::-1].cumsum()[::-1]
+            chances, ages = chances / chances.sum(), np.arange(1, len(chances) + 1)
+        for t, (i, j) in enumerate(pairwise(piece), start + 1):
+            by_age = self.at(self.weights, t)
+            weights = by_age[np.minimum(ages, len(by_age)) - 1, i]
+            if markov:
+                stays, ends = weights[:, i], 1.0
+            elif not weights.any():
+                stays, ends = np.ones(len(ages)), 0.0
+            else:
+                own = np.append(masses[i], np.zeros(len(piece)))
+                stays, ends = own[::-1].cumsum()[::-1][ages], own[ages - 1]
+            row = weights * np.exp(self.log_odds[t, i]) * np.reshape(ends, (-1, 1))
+            row[:, i] = stays
+            chances = chances * row[:, j] / np.maximum(row.sum(axis=1), 1e-300)
+            ages = ages + 1
+            if j != i:
+                chances, ages = chances.sum(keepdims=True), np.ones(1, int)
+                masses = None if markov else np.exp(self.at(self.log_durations, t))
+        return log(chances.sum())
+
     def log_prior(self, path):
         if any(k >= 0 and k != state for k, state in zip(self.known, path, strict=False)):
             return -np.inf
@@ -70,6 +98,10 @@ class Oracle:
         for length in self.lengths or [len(path)]:
             piece = list(path[step : step + length])
             total += log(self.at(self.initial, step)[piece[0]])
+            if self.log_odds is not None:
+                total += self.log_shifted(piece, step)
+                step += length
+                continue
             if self.log_durations is None:
                 for k in range(1, length):
                     total += log(self.at(self.weights, step + k)[0, piece[k - 1], piece[k]])

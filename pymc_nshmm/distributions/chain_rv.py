@@ -16,13 +16,15 @@ __all__ = ["ChainInputs", "ChainRV", "chain_inputs", "log_marginal"]
 
 
 class ChainRV(SymbolicRandomVariable):
-    extended_signature = "[rng],(a,n),(b,c,n,n),(d,n,p),(t),(s),(k)->[rng],(t)"
+    extended_signature = "[rng],(a,n),(b,c,n,n),(d,n,p),(t),(s),(k),(u,n,m)->[rng],(t)"
 
     def __init__(self, *args: Any, structure: ChainStructure, **kwargs: Any) -> None:
         self.structure = structure
         self.n_states = len(structure.families)
         name = "MarkovChain" if structure.markov else "SemiMarkovChain"
         self._print_name = (name, rf"\operatorname{{{name}}}")
+        if ChainInputs(*kwargs["inputs"][1:]).known_states.ndim == 2:
+            self.extended_signature = self.extended_signature.replace("(k)", "(k,n)")
         super().__init__(*args, **kwargs | {"name": name})
 
     @classmethod

@@ -13,7 +13,14 @@ from pymc_nshmm.distributions.chain_rv import ChainInputs, ChainRV
 from pymc_nshmm.distributions.durations import as_floats, read_durations
 from pymc_nshmm.distributions.stationary import stationary_initial
 from pymc_nshmm.distributions.typical import draws_in, is_fixed, shape_of, typical_value
-from pymc_nshmm.inference import NOTHING_KNOWN, ChainStructure, NumericChain
+from pymc_nshmm.inference import (
+    NOTHING_KNOWN,
+    ChainStructure,
+    NumericChain,
+    as_known_states,
+    check_log_odds_shape,
+    no_log_odds,
+)
 
 
 def _with_groups(name: str, value: Any, core: tuple[int | str, ...], grouped: bool) -> Any:
@@ -39,10 +46,37 @@ def _index_vector(name: str, value: Any) -> TensorVariable:
     return pt.cast(value, "int64")
 
 
-def _layout(shape: Any, group: Any, lengths: Any, known_states: Any) -> list[TensorVariable]:
-    """`group`, `lengths` and `known_states`, whose sizes agree with the path's."""
-    given = {"group": group, "lengths": lengths, "known_states": known_states}
+def _known_states(value: Any, n_states: int) -> TensorVariable:
+    """An int64 vector of states, or a boolean mask of the possible ones."""
+    if not isinstance(value, TensorVariable):
+        return pt.constant(as_known_states(value, n_states))
+    if value.ndim != 2 or not is_fixed(value):
+        return _index_vector("known_states", value)
+    mask = typical_value(value)
+    # pm.Data holds booleans as numbers.
+    as_known_states(mask.astype(bool) if np.isin(mask, [0, 1]).all() else mask, n_states)
+    return pt.cast(value, "bool")
+
+
+def _log_odds(value: Any, n_states: int) -> TensorVariable:
+    """(T, N, N or 1). Its number of rows is checked with the other arguments'."""
+    tensor = as_floats("log_odds", value)
+    shape = shape_of(tensor)
+    check_log_odds_shape(shape, shape[0] if len(shape) > 1 else "T", n_states)
+    return tensor if tensor.ndim == 3 else tensor[..., None]
+
+
+def _layout(
+    n_states: int, shape: Any, group: Any, lengths: Any, known_states: Any, log_odds: Any
+) -> list[TensorVariable]:
+    """`group`, `lengths`, `known_states` and `log_odds`, whose sizes agree with the path's."""
+    given = {"group": group, "lengths": lengths}
     vectors = {name: _index_vector(name, v) for name, v in given.items() if v is not None}
+    if known_states is not None:
+        vectors["known_states"] = _known_states(known_states, n_states)
+    if log_odds is not None:
+        vectors["log_odds"] = _log_odds(log_odds, n_states)
+    given |= {"known_states": known_states, "log_odds": log_odds}
     sizes = {name: v.sum() if name == "lengths" else v.shape[0] for name, v in vectors.items()}
     if shape is not None:
         shape = pm.distributions.shape_utils.convert_shape(shape)
@@ -62,12 +96,16 @@ def _layout(shape: Any, group: Any, lengths: Any, known_states: Any) -> list[Ten
             "Make each cover the whole data."
         )
     name, steps = next(iter(sizes.items()))
+    if name == "log_odds" and not is_fixed(vectors[name]):
+        # The path's length must not seem to depend on the parameters.
+        steps = pt.constant(values[name])
     if name != "shape" and not isinstance(given[name], TensorVariable):
         steps = pt.constant(values[name])
     steps = pt.cast(steps, "int64")
     group = pt.specify_shape(vectors["group"], steps) if group is not None else pt.zeros(steps, int)
     known = vectors.get("known_states", pt.constant(NOTHING_KNOWN))
-    return [group, vectors.get("lengths", steps[None]), known]
+    shifts = vectors.get("log_odds", pt.constant(no_log_odds(n_states)))
+    return [group, vectors.get("lengths", steps[None]), known, shifts]
 
 
 def typical_chain(structure: ChainStructure, inputs: ChainInputs) -> NumericChain:
@@ -100,18 +138,20 @@ def _path(
     """Check a chain's arguments, and make its (T,) random variable.
 
     `weights` is (G, A, N, N) and `durations` is (G, N, P). `layout` is the user's `group`,
-    `lengths` and `known_states`.
+    `lengths`, `known_states` and `log_odds`.
     """
     n_states, stationary = len(structure.families), isinstance(initial, str)
     if stationary and initial != "stationary":
         raise ValueError(f'`initial` must be probabilities or "stationary", not {initial!r}.')
     initial = np.full(n_states, 1 / n_states) if stationary else initial
     initial = _with_groups("initial", initial, (n_states,), layout[0] is not None)
-    inputs = ChainInputs(initial, weights, durations, *_layout(shape, *layout))
+    inputs = ChainInputs(initial, weights, durations, *_layout(n_states, shape, *layout))
+    unshifted, structure = structure, structure._replace(has_log_odds=layout[-1] is not None)
     if not list(explicit_graph_inputs(inputs)):
         typical_chain(structure, inputs)
     if stationary:
-        inputs = inputs._replace(initial=stationary_initial(structure, inputs))
+        plain = inputs._replace(log_odds=pt.constant(no_log_odds(n_states)))
+        inputs = inputs._replace(initial=stationary_initial(unshifted, plain))
     return ChainRV.draw(structure, inputs, rng)
 
 
@@ -169,8 +209,13 @@ class SemiMarkovChain(_Path):
         durations.
     weights_by_age : (D, N, N) tensor_like, optional
         In place of `weights`: one matrix per length of the ending stay. Longer stays use the last.
-    known_states : (T,) int tensor_like, optional
-        States that were seen, -1 elsewhere. They count as data, and every draw agrees with them.
+    known_states : (T,) int or (T, N) bool tensor_like, optional
+        States that were seen, -1 elsewhere; or the states that are possible at each step, as a
+        mask or as sets in a list. They count as data, and every draw agrees with them.
+    log_odds : (T, N, N) or (T, N) tensor_like, optional
+        Added to the log odds of moving from state i to j at step t, against staying, whatever the
+        stay's age. (T, N) shifts all of a state's moves alike. The diagonal and each sequence's
+        first row are ignored. An ongoing or stationary start is that of the unshifted chain.
 
     Examples
     --------
@@ -193,6 +238,7 @@ class SemiMarkovChain(_Path):
         group: Any = None,
         weights_by_age: Any = None,
         known_states: Any = None,
+        log_odds: Any = None,
         shape: Any = None,
         rng: Any = None,
     ) -> TensorVariable:
@@ -210,12 +256,22 @@ class SemiMarkovChain(_Path):
         else:
             weights, n_states = _square("weights", weights, (), grouped)
             weights = pt.expand_dims(weights, 1)
-        families, cap, parameters = read_durations(durations, n_states, max_duration, grouped)
-        structure = ChainStructure(
-            families, cap, ongoing=first_stay == "ongoing" or isinstance(initial, str)
+        families, cap, parameters, geometric = read_durations(
+            durations, n_states, max_duration, grouped
         )
+        ongoing = first_stay == "ongoing" or isinstance(initial, str)
+        structure = ChainStructure(families, cap, ongoing, geometric=geometric)
         return _path(
-            structure, initial, weights, parameters, shape, rng, group, lengths, known_states
+            structure,
+            initial,
+            weights,
+            parameters,
+            shape,
+            rng,
+            group,
+            lengths,
+            known_states,
+            log_odds,
         )
 
 
@@ -230,6 +286,9 @@ class MarkovChain(_Path):
         Row i holds the probabilities of the next state, i itself included.
     lengths, group, known_states : optional
         As for `SemiMarkovChain`. The move into step t uses the transitions of ``group[t]``.
+    log_odds : (T, N, N) or (T, N) tensor_like, optional
+        As for `SemiMarkovChain`: the odds of moving from i to j at step t, against staying, are
+        ``transitions[i, j] / transitions[i, i] * exp(log_odds[t, i, j])``.
 
     Examples
     --------
@@ -247,6 +306,7 @@ class MarkovChain(_Path):
         lengths: Any = None,
         group: Any = None,
         known_states: Any = None,
+        log_odds: Any = None,
         shape: Any = None,
         rng: Any = None,
     ) -> TensorVariable:
@@ -257,5 +317,14 @@ class MarkovChain(_Path):
         )
         durations = pt.constant(np.ones((1, n_states, 1)))
         return _path(
-            structure, initial, weights, durations, shape, rng, group, lengths, known_states
+            structure,
+            initial,
+            weights,
+            durations,
+            shape,
+            rng,
+            group,
+            lengths,
+            known_states,
+            log_odds,
         )

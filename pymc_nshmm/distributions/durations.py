@@ -39,6 +39,7 @@ class Durations(NamedTuple):
     families: tuple[tuple[int, int], ...]
     cap: int
     parameters: TensorVariable  # (G, N, P)
+    geometric: tuple[int, ...]  # the states whose hazard is constant at any values
 
 
 class Entry(NamedTuple):
@@ -47,6 +48,7 @@ class Entry(NamedTuple):
     family: int
     shift: int
     parameters: TensorVariable  # (..., P)
+    geometric: bool = False
 
 
 def as_floats(name: str, value: Any) -> TensorVariable:
@@ -138,7 +140,8 @@ def _read_entry(value: Any, cap: int) -> Entry:
                 shape = tuple(typical_value(size))
             columns = [_spread(pt.cast(column, "float64"), shape) for column in columns]
             stacked = pt.stack(columns, axis=-1) if len(columns) > 1 else columns[0][..., None]
-            return Entry(family, shift + offset, stacked)
+            geometric = distribution in (pm.Geometric, pm.Exponential)
+            return Entry(family, shift + offset, stacked, geometric and not shift and cap == NO_CAP)
     return Entry(LOG_TABLE, 0, pt.cast(_tabulate(dist, shift, cap), "float64"))
 
 
@@ -208,4 +211,5 @@ def read_durations(value: Any, n_states: int, max_duration: Any, grouped: bool) 
     families = tuple((entry.family, entry.shift) for entry in entries)
     if max(shift for _, shift in families) > cap:
         raise ValueError("`max_duration` is below the shift of `durations`. Raise it.")
-    return Durations(families, cap, pt.atleast_Nd(parameters, n=3))
+    geometric = tuple(i for i, entry in enumerate(entries) if entry.geometric)
+    return Durations(families, cap, pt.atleast_Nd(parameters, n=3), geometric)

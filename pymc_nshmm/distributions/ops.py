@@ -24,7 +24,8 @@ class ChainInputs(NamedTuple):
     durations: TensorVariable  # (G, N, P), the parameters of each state's family
     group: TensorVariable  # (T,)
     lengths: TensorVariable  # (S,)
-    known_states: TensorVariable  # (T,), or empty
+    known_states: TensorVariable  # (T,), a (T, N) mask, or empty
+    log_odds: TensorVariable  # (T, N, N or 1), or empty
 
 
 class ChainOp(Op):
@@ -113,9 +114,11 @@ class PathDensity(Density):
 
     def implementation(self) -> Callable[..., Any]:
         structure, differentiate = self.structure.arguments(), self.differentiate
+        switching = self.structure.has_log_odds
+        density = densities.switching_path_density if switching else densities.path_density
 
         def path_density(*inputs: np.ndarray) -> Any:
-            return densities.path_density(inputs, structure, differentiate)
+            return density(inputs, structure, differentiate)
 
         return path_density
 
@@ -125,9 +128,11 @@ class MarginalDensity(Density):
 
     def implementation(self) -> Callable[..., Any]:
         structure, differentiate = self.structure.arguments(), self.differentiate
+        switching = self.structure.has_log_odds
+        density = densities.switching_marginal_density if switching else densities.marginal_density
 
         def marginal_density(*inputs: np.ndarray) -> Any:
-            return densities.marginal_density(inputs, structure, differentiate)
+            return density(inputs, structure, differentiate)
 
         return marginal_density
 
@@ -146,9 +151,12 @@ class PriorPath(ChainOp):
 
     def implementation(self) -> Callable[..., Any]:
         structure = self.structure.arguments()
+        draw = (
+            densities.switching_prior_path if self.structure.has_log_odds else densities.prior_path
+        )
 
         def prior_path(*inputs: np.ndarray) -> Any:
-            return densities.prior_path(inputs, structure)
+            return draw(inputs, structure)
 
         return prior_path
 
@@ -167,7 +175,7 @@ class StaySummary(ChainOp):
 
     def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
         gradient = StaySummaryGradient(self.structure)(*inputs, cotangents[0])
-        return [*_disconnected(2), gradient, *_disconnected(3)]
+        return [*_disconnected(2), gradient, *_disconnected(4)]
 
     def implementation(self) -> Callable[..., Any]:
         structure = self.structure.arguments()

@@ -1,6 +1,6 @@
 """Densities and draws for PyTensor's Ops, as functions that numba can compile into a graph.
 
-`inputs` are initial, weights, durations, group, lengths and known_states, shaped as in
+`inputs` are initial, weights, durations, group, lengths, known_states and log_odds, shaped as in
 `ChainInputs`, and last the Op's own input. `structure` is `ChainStructure.arguments()`. Invalid
 parameters have density zero.
 """
@@ -14,6 +14,7 @@ from pymc_nshmm.kernels.fast import densities
 from pymc_nshmm.kernels.fast.memory import message_arrays, require_room, require_room_to_simulate
 from pymc_nshmm.kernels.fast.parameters import Parameters, lay_out
 from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
+from pymc_nshmm.kernels.switching import densities as switching_densities
 
 type Arrays = tuple[np.ndarray, ...]
 
@@ -30,6 +31,7 @@ def _lay_out(inputs: Arrays, structure: Any) -> tuple[Parameters, np.ndarray]:
         inputs[3].copy(),
         inputs[4].copy(),
         known_states,
+        inputs[6].copy(),
         structure[0].copy(),
         structure[1],
         structure[2],
@@ -40,11 +42,11 @@ def _lay_out(inputs: Arrays, structure: Any) -> tuple[Parameters, np.ndarray]:
 
 @register_jitable
 def path_density(inputs: Arrays, structure: Any, differentiate: bool) -> Arrays:
-    """The log probability of a path, (T,), and its gradients in the chain's three parameters."""
+    """The log probability of a path, (T,), and its gradients in the chain's four parameters."""
     p, known_states = _lay_out(inputs, structure)
     path = inputs[-1].astype(np.int64)
     score, gradients = densities.path_density(p, known_states, path, differentiate)
-    return np.array(score), gradients[0], gradients[1], gradients[2]
+    return np.array(score), gradients[0], gradients[1], gradients[2], p.log_odds
 
 
 @register_jitable
@@ -55,7 +57,7 @@ def marginal_density(inputs: Arrays, structure: Any, differentiate: bool) -> Arr
     score, gradients, occupancy = densities.marginal_density(
         p, known_states, inputs[-1].copy(), differentiate
     )
-    return np.array(score), gradients[0], gradients[1], gradients[2], occupancy
+    return np.array(score), gradients[0], gradients[1], gradients[2], p.log_odds, occupancy
 
 
 @register_jitable
@@ -65,6 +67,37 @@ def prior_path(inputs: Arrays, structure: Any) -> np.ndarray:
     require_room_to_simulate(p, known_states)
     path = np.empty(p.group.size, np.int64)
     densities.prior_path(p, known_states, inputs[-1].item(), path)
+    return path
+
+
+# Apart from those above, so that numba compiles only the passes that a chain needs.
+
+
+@register_jitable
+def switching_path_density(inputs: Arrays, structure: Any, differentiate: bool) -> Arrays:
+    """`path_density` of a chain with log odds."""
+    p, known_states = _lay_out(inputs, structure)
+    path = inputs[-1].astype(np.int64)
+    score, gradients = switching_densities.path_density(p, known_states, path, differentiate)
+    return np.array(score), gradients[0], gradients[1], gradients[2], gradients[3]
+
+
+@register_jitable
+def switching_marginal_density(inputs: Arrays, structure: Any, differentiate: bool) -> Arrays:
+    """`marginal_density` of a chain with log odds."""
+    p, known_states = _lay_out(inputs, structure)
+    score, gradients, occupancy = switching_densities.marginal_density(
+        p, known_states, inputs[-1].copy(), differentiate
+    )
+    return np.array(score), gradients[0], gradients[1], gradients[2], gradients[3], occupancy
+
+
+@register_jitable
+def switching_prior_path(inputs: Arrays, structure: Any) -> np.ndarray:
+    """`prior_path` of a chain with log odds."""
+    p, known_states = _lay_out(inputs, structure)
+    path = np.empty(p.group.size, np.int64)
+    switching_densities.prior_path(p, known_states, inputs[-1].item(), path)
     return path
 
 

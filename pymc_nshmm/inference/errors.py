@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from pymc_nshmm.inference.known_states import possible_states
 from pymc_nshmm.kernels.fast.messages import DONE, NOT_A_NUMBER
 from pymc_nshmm.kernels.fast.parameters import (
     BAD_DIAGONAL,
     BAD_INITIAL,
+    BAD_LOG_ODDS,
     BAD_WEIGHTS,
     VALID,
     Parameters,
@@ -28,9 +30,11 @@ def raise_unless_done(status: int, log_emissions: np.ndarray, known_states: np.n
             f"`log_emissions` is {log_emissions[step, state]} at step {step}, state {state}. "
             "It must be finite or -inf; use a row of zeros for a missing reading."
         )
-    if known_states.size and known_states[status] >= 0:
+    possible = possible_states(known_states[status : status + 1], log_emissions.shape[1])
+    if not possible.all():
+        states = " or ".join(map(str, np.flatnonzero(possible))) or "none"
         raise ImpossibleDataError(
-            f"`known_states` puts step {status} in state {known_states[status]}, which is "
+            f"`known_states` puts step {status} in state {states}, which is "
             "impossible given its reading and the steps before it. Correct the label, or allow "
             "it in `initial`, `weights`, `durations` or the likelihood."
         )
@@ -42,7 +46,7 @@ def raise_unless_done(status: int, log_emissions: np.ndarray, known_states: np.n
 
 
 def is_valid(p: Parameters) -> bool:
-    """Whether `initial`, `weights` and `durations` are distributions."""
+    """Whether `initial`, `weights` and `durations` are distributions, and no shift is NaN."""
     return find_fault(p)[0] == VALID
 
 
@@ -55,6 +59,11 @@ def check_parameters(p: Parameters) -> None:
         raise ValueError(
             f"`initial` must be non-negative and sum to 1, but is {p.initial[g]}. "
             "Divide it by its sum."
+        )
+    if fault == BAD_LOG_ODDS:
+        raise ValueError(
+            f"`log_odds` is NaN at step {g}, state {state}. Fill the covariate that is missing "
+            "there; only the diagonal and each sequence's first row are ignored."
         )
     if fault == BAD_DIAGONAL:
         raise ValueError(

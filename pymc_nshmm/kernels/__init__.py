@@ -17,6 +17,8 @@ Arithmetic         `wide`, `matvec`, `convolution`, `polynomials`, `padding`, `d
 Sizes              `memory` refuses what would not fit
 =================  ==========================================================================
 
+`switching/` holds the passes of a chain with `log_odds`, and maps its own files.
+
 `conjugate/` holds what the parameter updates need, in plain floats: `emissions` and `gaussian` for
 tables and sufficient statistics, `variates` for draws, and `duration_moves`.
 

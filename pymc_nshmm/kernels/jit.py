@@ -65,3 +65,4 @@ loop = _compiler()
 inlined = _compiler(forceinline=True)
 # Sums may be reordered so that they vectorise; infinities and NaN keep their meaning.
 vectorised = _compiler(fastmath={"reassoc", "contract", "nsz"})
+inlined_in_sums = _compiler(forceinline=True, fastmath={"reassoc", "contract", "nsz"})

@@ -249,3 +249,82 @@ def viterbi(chain: LogChain, log_emissions: np.ndarray) -> np.ndarray:
         return divmod(int(terms.argmax()), terms.shape[1])
 
     return _trace_back(chain, log_emissions, forward(chain, log_emissions, np.max), choose)
+
+
+# With `log_odds`, the chain is a plain HMM on the N * D pairs of a state and an age; or, if the
+# durations have groups, on triples. Its matrix changes from step to step.
+
+
+def _shifted_row(log_odds: float, log_weights: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """(N + 1,): the log probabilities of moving to each state, and last of staying.
+
+    `log_odds` is the unshifted logit of the hazard. Infinite shifts that are equal cancel.
+    """
+    shifts = np.where(log_weights > -np.inf, shifts, -np.inf)
+    if log_odds == -np.inf or (log_weights == -np.inf).all():
+        return np.append(np.full(len(shifts), -np.inf), 0.0)
+    top = shifts.max()
+    terms = log_weights + np.subtract(shifts, top, out=np.zeros(len(shifts)), where=shifts != top)
+    logit = np.inf if log_odds == np.inf else log_odds + top + log_sum(terms)
+    return np.append(terms - log_sum(terms) - np.logaddexp(0, -logit), -np.logaddexp(0, logit))
+
+
+def switching_start(chain: LogChain, t: int) -> np.ndarray:
+    """(G, D, N): the log probability of the group, age and state of a sequence's first stay."""
+    g, start = chain.group[t], np.full(chain.table[:, PMF].shape, -np.inf)
+    if chain.ongoing:
+        start[g] = chain.initial[g] + chain.table[g, SURVIVAL] - chain.table[g, RESIDUAL, 0]
+    else:
+        start[g, 0] = chain.initial[g]
+    return start
+
+
+def switching_moves(chain: LogChain, log_odds: np.ndarray, t: int) -> np.ndarray:
+    """(G, D, N, N + 1): the log probability that each stay moves to each state at t, or stays.
+
+    `log_odds` is (T, N, N or 1). A state that may repeat, Markov or absorbing, moves to itself.
+    """
+    groups, _, cap, states = chain.table.shape
+    moves = np.empty((groups, cap, states, states + 1))
+    for g, d, i in np.ndindex(groups, cap, states):
+        weights = chain.weights[chain.group[t], min(d, chain.weights.shape[1] - 1), i]
+        longer = chain.table[g, SURVIVAL, d + 1, i] if d + 1 < cap else -np.inf
+        logit = chain.table[g, PMF, d, i] - longer if longer > -np.inf else np.inf
+        repeats, others = weights[i] > -np.inf, np.where(np.arange(states) == i, -np.inf, weights)
+        row = _shifted_row(-weights[i] if repeats else logit, others, log_odds[t, i])
+        if repeats:
+            row[i], row[-1] = row[-1], -np.inf
+        moves[g, d, i] = row
+    return moves
+
+
+def switching_forward(
+    chain: LogChain, log_emissions: np.ndarray, log_odds: np.ndarray
+) -> np.ndarray:
+    """(T, G, D, N): the log density of each running stay, and of the readings before its step."""
+    running = np.full((len(log_emissions), *chain.table[:, PMF].shape), -np.inf)
+    for t in range(len(running)):
+        if t == chain.first[t]:
+            running[t] = switching_start(chain, t)
+            continue
+        before = running[t - 1] + log_emissions[t - 1]
+        flows = before[..., None] + switching_moves(chain, log_odds, t)
+        running[t, :, 1:] = flows[:, :-1, :, -1]
+        running[t, chain.group[t], 0] = log_sum(flows[..., :-1], axis=(0, 1, 2))
+    return running
+
+
+def switching_backward(
+    chain: LogChain, log_emissions: np.ndarray, log_odds: np.ndarray
+) -> np.ndarray:
+    """(T, G, D, N): the log density of the readings after each step, given its running stay."""
+    later = np.zeros((len(log_emissions), *chain.table[:, PMF].shape))
+    for t in reversed(range(len(later))):
+        if t < chain.last[t]:
+            moves, future = (
+                switching_moves(chain, log_odds, t + 1),
+                later[t + 1] + log_emissions[t + 1],
+            )
+            later[t] = log_sum(moves[..., :-1] + future[chain.group[t + 1], 0], axis=-1)
+            later[t, :, :-1] = np.logaddexp(later[t, :, :-1], moves[:, :-1, :, -1] + future[:, 1:])
+    return later

@@ -76,11 +76,22 @@ def make_problem(
             [[table(SCIPY[family](*own), width, shift) for own in rows] for rows in durations]
         )
     group, bounds = rng.integers(groups, size=steps), np.cumsum([0, *lengths])
-    families = np.tile([family, shift], (states, 1))
+    families = np.tile([family, shift, 0], (states, 1))
     log_emissions = noise * rng.normal(size=(steps, states))
     log_emissions[-25, 0] = -np.inf
     return Problem(
-        Parameters(initial, weights, durations, group, bounds, families, cap, ongoing, markov),
+        Parameters(
+            initial,
+            weights,
+            durations,
+            group,
+            bounds,
+            families,
+            cap,
+            ongoing,
+            markov,
+            np.empty((0, states, 1)),
+        ),
         reference.log_chain(initial, weights, log_durations, list(lengths), group, ongoing),
         log_emissions,
     )

@@ -14,6 +14,7 @@ from pymc_nshmm.kernels.fast.parameters import (
     absorbing,
     find_fault,
     restrict,
+    ruled_out,
     valid_row,
 )
 from pymc_nshmm.kernels.fast.pruning import NEGLIGIBLE
@@ -50,15 +51,15 @@ def path_density(
 ) -> tuple[float, Gradients]:
     """The log prior probability of `path`, (T,), and its gradients if `differentiate`.
 
-    `known_states` is (T,) with -1 where unknown, or empty.
+    `known_states` is as for `restrict`.
     """
     if path.size != p.bounds[-1]:
         raise ValueError("The path's value must have one state for each of its steps.")
     possible = find_fault(p)[0] == VALID
     for step in range(path.size):
         possible &= 0 <= path[step] < p.initial.shape[1]
-    for step in range(known_states.size):
-        possible &= known_states[step] < 0 or known_states[step] == path[step]
+    for step in range(len(known_states) if possible else 0):
+        possible &= not ruled_out(known_states, step, path[step])
     if not possible:
         return -np.inf, _no_gradients(p)
     counts = count_path(p, path)
@@ -93,14 +94,21 @@ def marginal_density(
     return score, _no_gradients(p), np.zeros(log_emissions.shape)
 
 
-@register_jitable  # so that Python compiles only the branch that it takes
-def prior_path(p: Parameters, known_states: np.ndarray, seed: int, path: np.ndarray) -> None:
-    """Fill `path`, (T,), from the prior, given `known_states`, (T,) or empty."""
+@register_jitable
+def require_valid(p: Parameters) -> None:
+    """Raise ValueError unless the parameters define a chain."""
     if find_fault(p)[0] != VALID:
         raise ValueError(
             "A chain's parameters are invalid: `initial` and the rows of `weights` must sum to 1, "
-            "and `durations` must be a distribution on stays of at least 1 step."
+            "`durations` must be a distribution on stays of at least 1 step, and `log_odds` must "
+            "not be NaN."
         )
+
+
+@register_jitable  # so that Python compiles only the branch that it takes
+def prior_path(p: Parameters, known_states: np.ndarray, seed: int, path: np.ndarray) -> None:
+    """Fill `path`, (T,), from the prior, given `known_states`."""
+    require_valid(p)
     if known_states.size == 0:
         simulate(build_tables(p, whole_width(p)), seed, path)
         return

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nshmm.kernels.fast.tails import LOG_NORMAL, LOG_TABLE, NEGATIVE_BINOMIAL, POISSON, TABLE
-from pymc_nshmm.kernels.jit import inlined, kernel, loop
+from pymc_nshmm.kernels.jit import inlined, kernel, loop, stage
 
 NO_CAP = 2**40
 SUM_TOLERANCE = 1e-5
+GEOMETRIC = 2  # a column of `families`
 
 
 class Parameters(NamedTuple):
@@ -19,10 +20,11 @@ class Parameters(NamedTuple):
     durations: np.ndarray  # (G, N, P), the parameters of each state's family
     group: np.ndarray  # (T,), read only where some G exceeds 1
     bounds: np.ndarray  # (S + 1,), where the sequences start, then T
-    families: np.ndarray  # (N, 2), each state's family and the shift added to it
+    families: np.ndarray  # (N, 3), each state's family, its shift, and whether it is GEOMETRIC
     cap: int
     ongoing: bool
     markov: bool  # every stay lasts one step, and `weights` may have a diagonal
+    log_odds: np.ndarray  # (T, N, N or 1); if it is not empty, only `switching/` serves the chain
 
 
 @inlined
@@ -75,12 +77,25 @@ def valid_row(family: int, shift: int, row: np.ndarray, cap: int) -> bool:
     return possible and (family == LOG_TABLE or _sums_to(row, 1.0))
 
 
-VALID, BAD_INITIAL, BAD_DIAGONAL, BAD_WEIGHTS, BAD_DURATIONS = range(5)
+VALID, BAD_INITIAL, BAD_DIAGONAL, BAD_WEIGHTS, BAD_DURATIONS, BAD_LOG_ODDS = range(6)
+
+
+@stage
+def _first_missing_shift(log_odds: np.ndarray, bounds: np.ndarray) -> int:
+    """The flat (step, state) of the first NaN in `log_odds` that a move would read, or -1."""
+    states, columns = log_odds.shape[1:]
+    for sequence in range(bounds.size - 1):
+        for step in range(bounds[sequence] + 1, bounds[sequence + 1]):
+            for i in range(states):
+                for j in range(columns):
+                    if np.isnan(log_odds[step, i, j]) and (j != i or columns < states):
+                        return step * states + i
+    return -1
 
 
 @kernel
 def find_fault(p: Parameters) -> tuple[int, int, int]:
-    """The first invalid parameter, as a BAD_ code with its group and state; or VALID."""
+    """The first invalid parameter, as a BAD_ code with its group or step and state; or VALID."""
     states = p.initial.shape[1]
     for g in range(p.initial.shape[0]):
         if not _sums_to(p.initial[g], 1.0):
@@ -97,6 +112,9 @@ def find_fault(p: Parameters) -> tuple[int, int, int]:
             for g in range(p.durations.shape[0]):
                 if not valid_row(p.families[i, 0], p.families[i, 1], p.durations[g, i], p.cap):
                     return BAD_DURATIONS, g, i
+    at = _first_missing_shift(p.log_odds, p.bounds) if p.log_odds.size else -1
+    if at >= 0:
+        return BAD_LOG_ODDS, at // states, at % states
     return VALID, 0, 0
 
 
@@ -117,6 +135,7 @@ def lay_out(
     group: np.ndarray,
     lengths: np.ndarray,
     known_states: np.ndarray,
+    log_odds: np.ndarray,
     families: np.ndarray,
     cap: int,
     ongoing: bool,
@@ -124,7 +143,7 @@ def lay_out(
 ) -> Parameters:
     """Gather `Parameters`, checking everything that a kernel will use as an index.
 
-    `pm.set_data` can change any of it. `lengths` is (S,) and `known_states` is (T,) or empty; the
+    `pm.set_data` can change any of it. `lengths` is (S,) and `known_states` as for `restrict`; the
     rest are shaped as in `Parameters`.
     """
     steps, states = group.size, families.shape[0]
@@ -151,19 +170,41 @@ def lay_out(
                 "`group` must hold integers from 0 to G - 1, where G is the length of the leading "
                 "axis of `initial`, `weights` and `durations`. Use pandas.factorize on labels."
             )
-    if known_states.size not in (0, steps) or not _within(known_states, -1, states):
+    if known_states.ndim == 2:
+        fits = known_states.shape == (steps, states)
+    else:
+        fits = known_states.size in (0, steps) and _within(known_states, -1, states)
+    if not fits:
         raise ValueError(
             "`known_states` must hold one integer per step: a state from 0 to N - 1, or -1 "
-            "where it is unknown."
+            "where it is unknown. Or give a (T, N) boolean mask of the possible states."
         )
-    return Parameters(initial, weights, durations, group, bounds, families, cap, ongoing, markov)
+    rows, sources, targets = log_odds.shape
+    if rows not in (0, steps) or sources != states or targets not in (1, states):
+        raise ValueError(
+            "`log_odds` must have shape (T, N, N) or (T, N), with a row for each of the path's "
+            "steps. Change its covariates whenever the data change."
+        )
+    return Parameters(
+        initial, weights, durations, group, bounds, families, cap, ongoing, markov, log_odds
+    )
+
+
+@inlined
+def ruled_out(known_states: np.ndarray, step: int, state: int) -> bool:
+    """Whether `known_states`, which is not empty, excludes this state at this step."""
+    if known_states.ndim == 2:
+        return not known_states[step, state]
+    return known_states[step] >= 0 and known_states[step] != state
 
 
 @kernel
 def restrict(log_emissions: np.ndarray, known_states: np.ndarray) -> None:
-    """Set `log_emissions`, (T, N), to -inf in all but the state that `known_states` gives."""
-    for step in range(known_states.size):
-        if known_states[step] >= 0:
-            for i in range(log_emissions.shape[1]):
-                if i != known_states[step]:
-                    log_emissions[step, i] = -np.inf
+    """Set `log_emissions`, (T, N), to -inf in the states that `known_states` rules out.
+
+    That is (T,) with -1 where unknown, a (T, N) mask of the possible states, or empty.
+    """
+    for step in range(len(known_states)):
+        for i in range(log_emissions.shape[1]):
+            if ruled_out(known_states, step, i):
+                log_emissions[step, i] = -np.inf
