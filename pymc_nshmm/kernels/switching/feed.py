@@ -43,8 +43,9 @@ def _append(now: FilterState, k: int, state: int, age: int, g: int, mass: float)
     return k + 1
 
 
-@inlined
+@maker
 def _trimmed(now: FilterState) -> FilterState:
+    """The stays that were listed, without the spare room."""
     k = now.bounds[-1]
     return FilterState(now.bounds, now[1][:k], now[2][:k], now[3][:k], now[4][:k], now[5][:k])
 
