@@ -1,4 +1,4 @@
-"""Puts the labels in ``known_states`` on the steps that they belong to."""
+"""Puts the labels in ``known_states``, or sets of them, on the steps that they belong to."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -6,12 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_nshmm.builder.states import state_numbers
 from pymc_nshmm.builder.table import require_column, row_labels, to_pandas
 from pymc_nshmm.builder.timeline import as_stamps
+from pymc_nshmm.inference import possible_states
 from pymc_nshmm.spec.columns import plain, tidy
 from pymc_nshmm.spec.timeline import Timeline
 
 _BY_POSITION = "Give it the index of data, or pass its .to_numpy() to go by position."
+
+
+class _Positions(frozenset):
+    """A set of states by their numbers, even where the states are named by other numbers."""
 
 
 def names_column(known_states: Any) -> bool:
@@ -22,14 +28,17 @@ def names_column(known_states: Any) -> bool:
 def known_labels(
     known_states: Any, data: Any, table: pd.DataFrame, ids: pd.Series | None, timeline: Timeline
 ) -> pd.Series | None:
-    """Return one label per step, missing where the state is unknown."""
+    """Return one label or frozenset of labels per step, missing where the state is unknown."""
     if known_states is None:
         return None
     if names_column(known_states):
         require_column(table, known_states, "known_states")
-        return _on_steps(tidy(table[known_states]), timeline.rows)
+        return _on_steps(tidy(_with_sets(table[known_states])), timeline.rows)
 
-    parts = _by_sequence(to_pandas(known_states), ids)
+    known_states = to_pandas(known_states)
+    if isinstance(known_states, list | tuple) and len(known_states) == len(table):
+        known_states = _with_sets(known_states)  # its entries are rows, and not sequences
+    parts = _by_sequence(known_states, ids)
     labelled = row_labels(data)
     given: list[pd.Series] = []
     # For each step, the place of its label among all those given.
@@ -39,12 +48,81 @@ def known_labels(
         if key is not None and ids is not None and timeline.ids is not None:
             steps = np.split(steps, np.cumsum(timeline.lengths))[timeline.ids.get_loc(key)]
             rows = np.flatnonzero(ids.isin([key]))
-        part = to_pandas(part)
+        part = _with_sets(to_pandas(part))
         what = "known_states" if key is None else f"known_states[{key!r}]"
         labels, places = _matched(part, what, rows, steps, labelled, table, timeline)
         source[steps] = np.where(places < 0, -1, places + sum(map(len, given)))
         given.append(labels)
     return _on_steps(tidy(pd.concat(given).rename("known_states")), source)
+
+
+def single_labels(known: pd.Series | None) -> pd.Series | None:
+    """The labels that occur in `known`, with each set replaced by its members."""
+    if known is None or not _holds_sets(known):
+        return known
+    return tidy(pd.Series([x for entry in known.dropna() for x in _members(entry)], dtype=object))
+
+
+def known_steps(known: pd.Series | None, states: pd.Index) -> np.ndarray | None:
+    """(T,) each step's known state, -1 where unknown; or, given sets, a (T, N) mask of states."""
+    if known is None:
+        return None
+    if not _holds_sets(known):
+        return np.nan_to_num(state_numbers(known, states, "known_states"), nan=-1).astype(np.int64)
+    codes, entries = pd.factorize(known)
+    masks = np.ones((len(entries) + 1, len(states)), bool)  # the last is for a missing entry
+    for mask, entry in zip(masks, entries, strict=False):
+        lookup = pd.RangeIndex(len(states)) if isinstance(entry, _Positions) else states
+        labels = [entry] if entry in states.tolist() else _members(entry)
+        numbers = state_numbers(pd.Series(labels, dtype=object), lookup, "known_states")
+        if isinstance(entry, frozenset | tuple) and (not entry or np.isnan(numbers).any()):
+            raise ValueError(
+                f"known_states has the set {sorted(entry, key=str)}, but a set must name at least "
+                "one state, and only states. Where the state is unknown, leave the entry missing."
+            )
+        if not np.isnan(numbers).any():
+            mask[:] = np.isin(np.arange(len(states)), numbers)
+    return masks[codes]
+
+
+def known_alone(known: np.ndarray | None, n_states: int) -> np.ndarray:
+    """(N,) whether `known_steps` tells each state from all the others."""
+    if known is None:
+        return np.zeros(n_states, bool)
+    kinds = np.unique(possible_states(known, n_states), axis=0)
+    return (kinds[:, :, None] == kinds[:, None, :]).all(axis=0).sum(axis=1) == 1
+
+
+def _members(entry: Any) -> list[Any]:
+    return list(entry) if isinstance(entry, frozenset | tuple) else [entry]
+
+
+def _holds_sets(known: pd.Series) -> bool:
+    return known.dtype == object and any(isinstance(entry, frozenset | tuple) for entry in known)
+
+
+def _with_sets(labels: Any) -> Any:
+    """The labels, with a frozenset for each entry that lists several and each row of a mask."""
+    if isinstance(labels, pd.DataFrame) and all(map(pd.api.types.is_bool_dtype, labels.dtypes)):
+        rows = [frozenset(labels.columns[row]) for row in labels.to_numpy(bool)]
+        return pd.Series(rows, labels.index, object)
+    if isinstance(labels, np.ndarray) and labels.ndim == 2 and labels.dtype == bool:
+        return [_Positions(np.flatnonzero(row).tolist()) for row in labels]
+    listed = isinstance(labels, list | tuple) or (
+        getattr(labels, "dtype", None) == np.dtype(object) and labels.ndim == 1
+    )
+    if not listed or not any(map(pd.api.types.is_list_like, labels)):
+        return labels
+    entries = np.fromiter(map(_hashable, labels), object)
+    if isinstance(labels, pd.Series):
+        return pd.Series(entries, labels.index, object, labels.name)
+    return entries
+
+
+def _hashable(entry: Any) -> Any:
+    """A tuple is left as it is, since it may be one state's name."""
+    is_mutable = pd.api.types.is_list_like(entry) and not isinstance(entry, frozenset | tuple)
+    return frozenset(entry) if is_mutable else entry
 
 
 def _on_steps(labels: pd.Series, places: np.ndarray) -> pd.Series:
