@@ -291,9 +291,7 @@ class SemiMarkovGibbs(BlockedStep):
         if self._density:
             call = self._starts.call
             options = call.nuts if call and not needs_pymc_nuts(call) else {}
-            sampler = Sampler(
-                tune * (self._wanted_sweeps or 1), angles=self._density.angles, **options
-            )
+            sampler = self._density.sampler(tune * (self._wanted_sweeps or 1), **options)
             self.hamiltonian = Hamiltonian(self.target, self._density, sampler)
         self.sweeps = self._wanted_sweeps or (1 if self._density else default_sweeps(self.target))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -20,6 +20,7 @@ from pymc_nshmm.spec.evaluate import Values, substitute
 from pymc_nshmm.spec.guarded_gradient import guard_gradient
 from pymc_nshmm.spec.transformed import Transformed, has_moving_bounds
 from pymc_nshmm.step.hamiltonian.nuts import LogDensity, Point
+from pymc_nshmm.step.hamiltonian.sampler import Sampler
 from pymc_nshmm.step.state import Layout
 from pymc_nshmm.step.transforms import FORWARD
 from pymc_nshmm.step.updates.conjugacy import Conjugacy
@@ -48,8 +49,6 @@ class Density:
         In the model's order.
     layout : Layout
         Of a position, by the names in PyMC's point.
-    angles : integer array
-        The entries of a position that have period 2 pi.
     """
 
     def __init__(self, conjugacy: Conjugacy, variables: Sequence[Variable]) -> None:
@@ -62,10 +61,6 @@ class Density:
             self._example = self._transformed.to_point(self.variables, conjugacy.example)
         self.layout = Layout([model.rvs_to_values[v] for v in self.variables], self._example)
         self._untransformed = Layout(self.variables, conjugacy.example)
-        transforms = model.rvs_to_transforms
-        self.angles = self.entries(
-            [v for v in self.variables if isinstance(transforms[v], CircularTransform)]
-        )
         self._with_moving_bounds = {v for v in self.variables if has_moving_bounds(v, model)}
         self._function: Callable[..., list[np.ndarray]] | None = None
         # Kernels compute the log emissions that no position changes, once for each trajectory.
@@ -78,6 +73,14 @@ class Density:
     def entries(self, variables: Sequence[Variable]) -> np.ndarray:
         """Where these variables lie in a position."""
         return self.layout.entries(self.model.rvs_to_values[v] for v in variables)
+
+    def sampler(self, tune: int, **options: Any) -> Sampler:
+        """A sampler for one chain, which knows where to look for angles and hierarchies."""
+        inexact = [v for v in self.variables if v not in self.conjugacy.variables]
+        normal = [v for v in inexact if isinstance(v.owner.op, pm.Normal | pm.ZeroSumNormal)]
+        effects, scales = ([self.entries([v]) for v in each] for each in (normal, inexact))
+        angles = [v for v in inexact if isinstance(self.model.rvs_to_transforms[v], CircularTransform)]
+        return Sampler(tune, angles=self.entries(angles), effects=effects, scales=scales, **options)
 
     def position(self, values: Values, known: Point | None = None) -> np.ndarray:
         """The position of `values`. A variable that has not changed keeps its place in `known`."""

@@ -44,10 +44,12 @@ class HamiltonianState(DataClassState):
 
 
 class Hamiltonian(Move, WithSamplingState):
-    """One transition of `sampler` on the variables of `density`. It reads no log emissions.
+    """Transitions of `sampler` on the variables of `density`. It reads no log emissions.
 
     Attributes
     ----------
+    repeats : int
+        How many it makes before it draws the path.
     latest : (parameters, Point) or None
         The last state's point, so that a transition need not begin by finding it again.
     transitions : list of Transition
@@ -59,23 +61,24 @@ class Hamiltonian(Move, WithSamplingState):
 
     def __init__(self, target: Target, density: Density, sampler: Sampler) -> None:
         super().__init__(target)
-        self.density, self.sampler = density, sampler
+        self.density, self.sampler, self.repeats = density, sampler, 1
         self.latest: tuple[np.ndarray, Point] | None = None
         self.transitions: list[Transition] = []
 
     def __call__(self, state: GibbsState, random: Randomness) -> Outcome:
         target, values = self.target, self.target.values(state)
         density = self.density.given(values)
-        start = self._remembered(state) or density(self._position(state))
-        if not start.is_finite():
-            raise self._stuck(start)
-        moved = self.sampler.draw(density, start, random.rng)
-        self.transitions.append(moved)
-        details = moved.point.details
+        point = self._remembered(state) or density(self._position(state))
+        if not point.is_finite():
+            raise self._stuck(point)
+        for _ in range(self.repeats):
+            self.transitions.append(self.sampler.draw(density, point, random.rng))
+            point = self.transitions[-1].point
+        details = point.details
         state = target.with_computed(
-            state, values | self.density.values(moved.point), details.log_emissions, details.chain
+            state, values | self.density.values(point), details.log_emissions, details.chain
         )
-        self.latest = state.parameters, moved.point
+        self.latest = state.parameters, point
         return Outcome(redraw_path(target, state, random))
 
     def point_at(self, state: GibbsState) -> Point:

@@ -72,6 +72,9 @@ def schedule(
     """
     if hamiltonian is not None:
         selected = [hamiltonian, *(move for move in selected if not isinstance(move, WholePath))]
+        # No path need be drawn between transitions unless another move reads it.
+        is_alone = not updates and len(selected) == 1
+        hamiltonian.repeats, sweeps = (sweeps, 1) if is_alone else (1, sweeps)
     moves: list[Move] = []
     for sweep in range(sweeps):
         if updates:
