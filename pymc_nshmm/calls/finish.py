@@ -12,6 +12,7 @@ from pymc.initial_point import convert_str_to_rv_dict
 from pymc_nshmm.builder.naming import confusable_states
 from pymc_nshmm.calls.arguments import model_and_path
 from pymc_nshmm.posterior.angles import unwrapped
+from pymc_nshmm.posterior.components import with_matched_components
 from pymc_nshmm.posterior.diagnosis import (
     FEWEST_TO_BATCH,
     density_attribute,
@@ -54,7 +55,8 @@ def _finish(call: Arguments, idata: xr.DataTree, model: pm.Model, spec: ModelSpe
     complete = all(variable.name in posterior for variable in spec.parameters)
     if complete and (unaligned or spec.ordering is not None):
         _renumber(idata, model)
-    idata["posterior"] = posterior = unwrapped(idata["posterior"].to_dataset(), spec)
+    posterior = with_matched_components(idata["posterior"].to_dataset(), spec)
+    idata["posterior"] = posterior = unwrapped(posterior, spec)
     notes = findings(idata, posterior, spec)
     if not spec.choices_are_complete:
         notes += _arbitrary_names(spec, call["initvals"])
