@@ -95,7 +95,7 @@ def _check_chain(spec: ModelSpec) -> None:
         inputs = inputs._replace(initial=pt.constant(np.full((1, n_states), 1 / n_states)))
     chain = typical_chain(spec.structure, inputs)
     if chain.known_states.size:
-        chain.sequence_log_likelihoods(np.zeros((chain.known_states.size, n_states)))
+        chain.sequence_log_likelihoods(np.zeros((len(chain.known_states), n_states)))
 
 
 class AbsorbedRV(SymbolicRandomVariable):

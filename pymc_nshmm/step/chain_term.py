@@ -19,7 +19,7 @@ class ChainTerm:
     """How the chain's numeric parameters are picked from the model's variables.
 
     They play three roles: "initial", "weights", and either "table" (probabilities of each stay
-    length) or "duration" (parameters of a family).
+    length) or "duration" (parameters of a family). Some chains have a fourth, "log_odds".
 
     Attributes
     ----------
@@ -27,7 +27,8 @@ class ChainTerm:
         ``pools[role](values)[index[role]]`` is that role's array of `Parameters`.
     example : Parameters
         At example values. Its shapes, sequences and families are those of every draw.
-    known_states : (T,) or empty array
+    known_states : array
+        As in `NumericChain`.
     learnt : set of str
         The roles that depend on some free variable.
     learnt_fields : list of str
@@ -41,9 +42,13 @@ class ChainTerm:
         self.known_states = chain.known_states
         families = chain.parameters.families[:, 0]
         roles = ["initial", "weights", "table" if (families == TABLE).all() else "duration"]
+        fields = dict(zip(roles, ["initial", "weights", "durations"], strict=True))
+        if spec.structure.has_log_odds:
+            fields["log_odds"] = "log_odds"
         self.pools: dict[str, Pool] = {}
         self.index: dict[str, np.ndarray] = {}
-        for role, tensor in zip(roles, spec.chain_inputs[:3], strict=True):
+        for role, name in fields.items():
+            tensor = getattr(spec.chain_inputs, name)
             self.pools[role] = pool = Pool(spec.model.free_RVs, example)
             # A family's parameter may be a power of a variable, as a scale is of a rate.
             power = 1 if role == "duration" and (families > LOG_TABLE).all() else None
@@ -54,8 +59,12 @@ class ChainTerm:
             for role, pool in self.pools.items()
             if value_parents([source.root for source in pool.sources])
         }
-        self._learnt_fields = [(k, role) for k, role in enumerate(roles) if role in self.learnt]
-        self.learnt_fields = [Parameters._fields[k] for k, _ in self._learnt_fields]
+        self.learnt_fields = [name for role, name in fields.items() if role in self.learnt]
+        self._learnt_fields = [
+            (Parameters._fields.index(name), role)
+            for role, name in fields.items()
+            if role in self.learnt
+        ]
         initial, weights, durations = (self.pick(role, example) for role in roles)
         self.example = chain.parameters._replace(
             initial=initial, weights=weights, durations=durations
@@ -102,8 +111,8 @@ def sums_over_unseen_ages(chain: Parameters) -> bool:
 def _roles_without_exact_update(chain: Parameters) -> set[str]:
     """The roles whose term in the path's density has no form that a conjugate update takes."""
     roles = set()
-    if sums_over_unseen_ages(chain):
-        roles |= {"weights", "table", "duration"}
+    if sums_over_unseen_ages(chain) or chain.log_odds.size:
+        roles |= {"weights", "table", "duration", "log_odds"}
     # The density is then no product of powers of the entries, as a Dirichlet draw needs.
     if chain.ongoing or chain.cap < chain.durations.shape[2]:
         roles.add("table")

@@ -38,7 +38,6 @@ from pymc_nshmm.spec.model_spec import free_paths
 from pymc_nshmm.spec.transformed import has_moving_bounds
 from pymc_nshmm.step.assignment import claims, conjugacy_for_step, needs_pymc_nuts
 from pymc_nshmm.step.hamiltonian.density import Density
-from pymc_nshmm.step.hamiltonian.sampler import Sampler
 from pymc_nshmm.step.jacobian import Jacobian
 from pymc_nshmm.step.moves import MOVES
 from pymc_nshmm.step.moves.collapsed_metropolis import CollapsedMetropolis, TuningState

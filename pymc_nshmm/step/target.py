@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_nshmm.inference import FIRST_WIDTH, Parameters, new_workspace, restrict, score_counts
+from pymc_nshmm.inference import (
+    FIRST_WIDTH,
+    Parameters,
+    new_workspace,
+    path_log_density,
+    restrict,
+    score_counts,
+)
 from pymc_nshmm.kernels.conjugate.emissions import along_path
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.symmetry import Symmetry
@@ -29,7 +36,8 @@ class Target:
     ----------
     spec : ModelSpec
     n_steps, n_states : int
-    known_states : (T,) array with -1 where unknown, or empty
+    known_states : array
+        (T,) with -1 where unknown, a (T, N) mask of the possible states, or empty.
     likelihood, chain_term
         Turn values into `GibbsState.log_emissions` and `GibbsState.chain`.
     conjugacy : Conjugacy
@@ -149,7 +157,10 @@ class Target:
 
     def log_path_and_readings(self, state: GibbsState) -> float:
         """log p(path, readings | parameters)."""
-        path_density = score_counts(tuple(state.chain), tuple(state.counts.tables))
+        if state.chain.log_odds.size:  # then counts are not sufficient
+            path_density = path_log_density(state.chain, state.path)
+        else:
+            path_density = score_counts(tuple(state.chain), tuple(state.counts.tables))
         return path_density + along_path(state.log_emissions, state.path)
 
     def log_joint(self, state: GibbsState) -> float:

@@ -79,7 +79,9 @@ class Density:
         inexact = [v for v in self.variables if v not in self.conjugacy.variables]
         normal = [v for v in inexact if isinstance(v.owner.op, pm.Normal | pm.ZeroSumNormal)]
         effects, scales = ([self.entries([v]) for v in each] for each in (normal, inexact))
-        angles = [v for v in inexact if isinstance(self.model.rvs_to_transforms[v], CircularTransform)]
+        angles = [
+            v for v in inexact if isinstance(self.model.rvs_to_transforms[v], CircularTransform)
+        ]
         return Sampler(tune, angles=self.entries(angles), effects=effects, scales=scales, **options)
 
     def position(self, values: Values, known: Point | None = None) -> np.ndarray:

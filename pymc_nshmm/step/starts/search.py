@@ -13,7 +13,13 @@ import numpy as np
 from pymc.distributions.transforms import Ordered
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.inference import ChainStructure, NumericChain, Parameters, draw_path
+from pymc_nshmm.inference import (
+    ChainStructure,
+    NumericChain,
+    Parameters,
+    draw_path,
+    possible_states,
+)
 from pymc_nshmm.kernels.conjugate.variates import next_seed
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.dependence import density_parents, value_parents
@@ -218,7 +224,10 @@ class Search:
         """Fit the emissions to (T,) labels under a sticky HMM, and then sweep the whole model."""
         target, known = self.target, self.target.known_states
         if known.size:
-            labels = np.where(known >= 0, known, labels)
+            possible = possible_states(known, target.n_states)
+            # A label that is ruled out gives way to one of the possible states, at random.
+            chosen = (possible * (1 + self.random.rng.random(possible.shape))).argmax(axis=1)
+            labels = np.where(possible[np.arange(len(labels)), labels], labels, chosen)
         state = target.with_path(self.start, labels.astype(self.start.path.dtype))
 
         # Fixed, long stays let the states settle on regimes before they can chase noise.
