@@ -3,9 +3,9 @@
 import numpy as np
 
 from pymc_nshmm.inference.durations import tables_to
+from pymc_nshmm.inference.switching import wide_logs
 from pymc_nshmm.kernels.fast.durations import PMF, RESIDUAL, SURVIVAL
 from pymc_nshmm.kernels.fast.parameters import Parameters
-from pymc_nshmm.kernels.fast.wide import LOG_HUGE
 
 
 def staying_odds(p: Parameters, oldest: int) -> tuple[np.ndarray, np.ndarray]:
@@ -17,8 +17,8 @@ def staying_odds(p: Parameters, oldest: int) -> tuple[np.ndarray, np.ndarray]:
     # Tables hold the sums of survival only for an ongoing first stay.
     wide = tables_to(p._replace(ongoing=True), oldest + 1).stays[..., : oldest + 1]
     wide = np.pad(wide, [(0, 0)] * 3 + [(0, oldest + 1 - wide.shape[3])])
-    with np.errstate(all="ignore"):
-        logs = np.select([wide >= 0, wide < -LOG_HUGE], [np.log(wide), wide], -1 / wide)
+    logs = wide_logs(wide)
+    with np.errstate(over="ignore", invalid="ignore"):
         odds = np.exp(logs[:, :, SURVIVAL, 1:] - logs[:, :, PMF, :-1])
         further = np.exp(logs[:, :, RESIDUAL, 1:] - logs[:, :, SURVIVAL, :-1])
     goes_on = wide[:, :, SURVIVAL, 1:] != 0

@@ -16,7 +16,7 @@ from pymc_nshmm.posterior.future import Future
 from pymc_nshmm.posterior.groups import Groups
 from pymc_nshmm.posterior.new_steps import NewSteps
 from pymc_nshmm.posterior.readings import all_emissions, draws_for
-from pymc_nshmm.spec.emissions.emission import Ahead, Decoded, Emission
+from pymc_nshmm.spec.emissions.emission import Decoded, Emission
 from pymc_nshmm.spec.evaluate import Values
 
 LEADING = ("chain", "draw", "sequence", "step")
@@ -46,7 +46,7 @@ def forecast(
         Covariates at the new steps, by the name of their ``pm.Data`` or, after `build_model`,
         their column: `steps` rows for all sequences alike, or `steps` for each in turn. Rows
         that have ids or stamps are matched by those. A covariate that is constant within each
-        sequence carries on by itself.
+        sequence carries on by itself, and so do a built model's ids and time of day.
     group : array, optional
         The chain's `group` at the new steps, (steps,) or (S, steps), if it changes over time. A
         chain with a group per step needs `future` instead.
@@ -77,10 +77,11 @@ def forecast(
     ahead = Future(Groups(fit), NewSteps(fit, steps), future, group)
     emissions = _at_new_steps(ahead) if observations else {}
     paths, probabilities = [], np.zeros((*ahead.groups.shape, fit.n_states))
-    for draw in fit.draws("Forecasting"):
-        chain, table = ahead.chain(draw), ahead.new_steps.padded(draw.log_emissions, 0.0)
+    shifts = ahead.log_odds(ahead.covariates(fit.spec.inputs.of_switching))
+    for log_odds, draw in zip(shifts, fit.draws("Forecasting"), strict=True):
+        chain, table = ahead.chain(draw, log_odds), ahead.new_steps.padded(draw.log_emissions, 0.0)
         now = draw.chain.filter_state(draw.log_emissions)
-        paths.append(simulate_forward(chain.parameters, now, ahead.groups, repeats, rng))
+        paths.append(simulate_forward(chain.parameters, now, ahead.groups, repeats, rng, log_odds))
         probabilities += chain.predict(table)[ahead.new_steps.places] / fit.size
 
     states = np.array(paths)  # (draws, repeats, sequences, steps)
@@ -114,15 +115,9 @@ def forecast_name(name: Hashable, fit: Fit) -> str:
 
 def _at_new_steps(ahead: Future) -> dict[Emission, Values]:
     """Each emission, with its parameters at the new steps under every draw."""
-    fit, inputs = ahead.fit, ahead.fit.spec.inputs
+    fit = ahead.fit
     emissions = all_emissions(fit, "forecast readings", "Pass observations=False.")
-    # The time and the group may be covariates too, and are known without being given.
-    implied = {}
-    if inputs.time_column in inputs.of_readings and ahead.new_steps.stamps is not None:
-        implied[inputs.time_column] = ahead.new_steps.stamps.to_numpy()
-    if inputs.group_column is not None:
-        implied[inputs.group_column.name] = inputs.group_column.decode(ahead.groups.ravel())
-    new = Ahead(ahead.sequences, ahead.steps, inputs.for_readings(implied | ahead.data))
+    new = ahead.covariates(fit.spec.inputs.of_readings)
     draws = draws_for(fit, emissions)
     return {emission: emission.new_parameters(draws, new) for emission in emissions}
 

@@ -1,17 +1,24 @@
 """A model's inputs at new steps, from the arguments `future` and `group`: used, or refused."""
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import batched, repeat
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pymc_nshmm.inference import NumericChain
+from pymc_nshmm.inference import NumericChain, possible_states
 from pymc_nshmm.posterior.fit import Draw
 from pymc_nshmm.posterior.groups import Groups
+from pymc_nshmm.posterior.implied import cycle_length, implied_covariates
 from pymc_nshmm.posterior.longer_chain import LongerChain
 from pymc_nshmm.posterior.new_steps import NewSteps
+from pymc_nshmm.spec.emissions.emission import Ahead
 from pymc_nshmm.spec.inputs import Rows
+
+# Shifts are computed for as many draws at once as make about this many numbers.
+SHIFTS_AT_ONCE = 2**21
 
 
 class Future:
@@ -55,8 +62,39 @@ class Future:
             )
         return self.new_steps.carried_on(self.fit.group).reshape(-1, self.steps)
 
-    def chain(self, draw: Draw) -> NumericChain:
-        """The draw's chain over the old steps and the new."""
+    def covariates(self, names: Sequence[Any]) -> Ahead:
+        """The new steps, with those of these inputs that were given or are implied."""
+        inputs, rows = self._inputs, implied_covariates(self.new_steps)
+        if inputs.time_column in names and self.new_steps.stamps is not None:
+            rows |= inputs.encode({inputs.time_column: self.new_steps.stamps.to_numpy()})
+        rows |= self._stated(names)
+        return Ahead(self.sequences, self.steps, {k: x for k, x in rows.items() if k in names})
+
+    def whole_cycle(self) -> Ahead:
+        """The inputs of `log_odds` at enough new steps that all of them may repeat from there."""
+        names = self._inputs.of_switching
+        stated = self._stated(names)
+        steps = cycle_length(self.fit, [k for k in names if k not in stated], self.steps)
+        order = np.add.outer(
+            self.steps * np.arange(len(self.sequences)), np.arange(steps) % self.steps
+        )
+        rows = implied_covariates(NewSteps(self.fit, steps, self.sequences))
+        rows |= {name: x[order.ravel()] for name, x in stated.items()}
+        return Ahead(self.sequences, steps, {k: x for k, x in rows.items() if k in names})
+
+    def log_odds(self, ahead: Ahead) -> Iterator[np.ndarray | None]:
+        """Yield each draw's (S, steps, N, N) shifts at these steps; None if there are none."""
+        fit, shape = self.fit, (len(self.sequences), ahead.steps)
+        if (switching := fit.spec.switching) is None:
+            yield from repeat(None, fit.size)
+            return
+        count = max(SHIFTS_AT_ONCE // (shape[0] * shape[1] * fit.n_states**2), 1)
+        for draws in batched(list(fit.values("Starting")), count, strict=False):
+            shifts = switching.log_odds(draws, ahead)
+            yield from shifts.reshape(len(draws), *shape, *shifts.shape[2:])
+
+    def chain(self, draw: Draw, log_odds: np.ndarray | None = None) -> NumericChain:
+        """The draw's chain over the old steps and the new, which have these `log_odds` or zeros."""
         old, padded = draw.chain, self.new_steps.padded
         initial, weights, durations = old.initial, old.weights, old.durations
         if self.renews_chain:
@@ -64,11 +102,27 @@ class Future:
             # No sequence starts in a new group, so those only need some row.
             groups = np.arange(max(len(weights), len(durations)))
             initial = initial[np.minimum(groups, len(initial) - 1)]
-        known = padded(old.known_states, -1) if old.known_states.size else old.known_states
+        known, shifts = old.known_states, None
+        if known.size:
+            known = padded(possible_states(known, old.n_states), True)
+        if old.structure.has_log_odds:
+            new = 0.0 if log_odds is None else np.concatenate(log_odds)
+            columns = old.log_odds.shape[2] if log_odds is None else log_odds.shape[3]
+            shifts = padded(np.broadcast_to(old.log_odds, (*old.log_odds.shape[:2], columns)), new)
         group, lengths = padded(self.fit.group, self.groups.ravel()), self.fit.lengths
         return NumericChain.from_inputs(
-            old.structure, initial, weights, durations, group, lengths + self.steps, known
+            old.structure, initial, weights, durations, group, lengths + self.steps, known, shifts
         )
+
+    def _stated(self, names: Sequence[Any]) -> Rows:
+        """Those of these inputs that the user gave, encoded. The group may be one of them."""
+        rows, column = (
+            {name: self.data[name] for name in self._given(names)},
+            self._inputs.group_column,
+        )
+        if column is not None and column.name in names:
+            rows[column.name] = column.decode(self.groups.ravel())
+        return self._inputs.encode(rows)
 
     def _given(self, names: Any) -> list[Any]:
         return [name for name in names if name in self.data]
@@ -143,7 +197,7 @@ class Future:
         return self._fitted.numbers(self._longer_chain.derived_groups())
 
     def _inputs_from_groups(self, numbers: np.ndarray) -> Rows:
-        """The inputs that are the group itself, since the readings may depend on them too."""
+        """The inputs that are the group itself, since readings or shifts may depend on them too."""
         inputs, old = self._inputs, self.fit.group
         if (column := inputs.group_column) is not None:
             return {column.name: column.decode(numbers)}
@@ -152,5 +206,6 @@ class Future:
         return {
             name: numbers.astype(inputs.values(name).dtype)
             for name in inputs.of_group
-            if name in inputs.of_readings and np.array_equal(inputs.values(name), old)
+            if name in (*inputs.of_readings, *inputs.of_switching)
+            and np.array_equal(inputs.values(name), old)
         }

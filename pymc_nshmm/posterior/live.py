@@ -14,9 +14,12 @@ from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.future import Future
 from pymc_nshmm.posterior.groups import Groups
 from pymc_nshmm.posterior.new_steps import NewSteps, read_stamps
+from pymc_nshmm.posterior.new_subject import NewSubject, with_population_effects
 from pymc_nshmm.posterior.readings import all_emissions, draws_for
 from pymc_nshmm.spec.emissions.emission import Ahead, Emission, pushed
 from pymc_nshmm.spec.evaluate import Values
+from pymc_nshmm.spec.inputs import Rows
+from pymc_nshmm.spec.spacing import stamps_after
 from pymc_nshmm.spec.timeline import is_dated
 
 
@@ -27,6 +30,9 @@ class LiveFilter:
     costs time in proportion to the draws and to the oldest age that a stay may plausibly have,
     however many readings came before.
 
+    If the model has random effects, a feed with no id or an unseen one gets its own from the fitted
+    population, weighted by its readings so far. That follows at least 1,000 draws.
+
     Parameters
     ----------
     idata : DataTree
@@ -36,6 +42,8 @@ class LiveFilter:
         The id of the sequence that it continues, or whose group and constant covariates it shares.
     max_draws : int or "all"
         Posterior draws to use, evenly spaced within every chain.
+    random_seed : int or Generator
+        For the random effects of an unseen id.
     progressbar, model
         As in `state_probabilities`.
 
@@ -52,10 +60,15 @@ class LiveFilter:
         resume: bool = False,
         sequence: Any = None,
         max_draws: MaxDraws = 100,
+        random_seed: Any = 0,
         progressbar: bool = True,
         model: pm.Model | None = None,
     ) -> None:
         self._fit = fit = Fit(idata, model, max_draws, progressbar)
+        inputs, rng = fit.spec.inputs, np.random.default_rng(random_seed)
+        ids = [] if fit.timeline.ids is None else fit.timeline.ids.tolist()
+        is_new = not resume and sequence not in ids and bool(inputs.population_draw(rng))
+        sequence = None if is_new else sequence
         named = sequence is not None or (resume and len(fit.lengths) > 1)
         self._sequence = fit.sequence_number(sequence) if named else 0
         self._anonymous = sequence is None and len(fit.lengths) > 1
@@ -72,7 +85,20 @@ class LiveFilter:
         continued = self._sequences if resume else None
         self._histories = {emission: emission.history(continued) for emission in self._emissions}
         self._parameters: dict[tuple[Emission, bool], Values] = {}
-        self._chains = ChainDraws(map(fit.spec.chain, fit.values("Starting")))
+        self._subject: NewSubject | None = None
+        if is_new:
+            self._draws = with_population_effects(self._draws, inputs, rng)
+            self._subject = NewSubject(np.zeros(len(self._draws)), {})
+        chains, repeats = map(fit.spec.chain, fit.values("Starting")), len(self._draws) // fit.size
+        self._chains = ChainDraws(chain for chain in chains for _ in range(repeats))
+        self._names = list(dict.fromkeys([*inputs.of_readings, *inputs.of_switching]))
+        self._described = {name: inputs.describe(name) for name in self._names}
+        # The encoded covariates of the latest step.
+        self._latest: Rows = {
+            name: self._step.carried_on(inputs.values(name))
+            for name in self._names
+            if resume and inputs.values(name).shape[:1] == (fit.n_steps,)
+        }
         self._now = self._chains.new_sequence()
         if resume:
             ends = [
@@ -89,9 +115,10 @@ class LiveFilter:
             A dict goes by the names of observed variables or, after `build_model`, of columns. It
             may hold the covariates too, and a built model's group. None or NaN is a step with no
             reading: pass one for every step of a gap. After `build_model`, a row whose stamp skips
-            steps is refused.
+            steps is refused, and the time of day follows from the first stamp.
         future : dict, optional
-            The covariates at this step, by the name of their ``pm.Data`` or column.
+            The covariates at this step, by the name of their ``pm.Data`` or column. A step
+            with no reading keeps the last values of those that are not given.
         group : optional
             The chain's `group` at this step, if it changes over time.
         """
@@ -101,25 +128,68 @@ class LiveFilter:
         given = {} if future is None else dict(future)
         row = self._by_key(reading)
         given |= self._inputs_in(row, given)
-        rows = {name: [value] for name, value in given.items()}
+        readings = {emission: emission.encode(row) for emission in self._emissions}
+        missed = all(np.isnan(each).all() for each in readings.values())
+        rows = {k: [x] for k, x in given.items() if not (missed and np.all(pd.isna(x)))}
         replay = not self._resumed or self._since > 0
         ahead = Future(self._groups, self._step, rows, group, replay)
         number = self._group_number(ahead)
-        readings = {emission: emission.encode(row) for emission in self._emissions}
-        self._now = self._chains.advance(self._now, self._log_emissions(readings, ahead), number)
-        # Only now, so that a refused reading does not become a lag of the next.
+        covariates = self._covariates(ahead.data, stamp, missed)
+        table, shifts = self._log_emissions(readings, covariates), self._log_odds(covariates)
+        now, subject = self._chains.advance(self._now, table, number, shifts), self._subject
+        if subject is not None and (absent := self._absent_ids(covariates)):
+            subject = subject.labelled({k: given[k] for k in absent if pd.notna(given.get(k))})
+            predicted = self._chains.advance(self._now, np.zeros_like(table), number, shifts)
+            subject = subject.weighed(predicted, table)
+        # Only now, so that a refused reading leaves the feed as it was.
+        self._now, self._subject, self._latest = now, subject, covariates
         self._histories = {e: pushed(self._histories[e], readings[e][None]) for e in readings}
         self._stamp, self._since = (self._stamp, self._since + 1) if stamp is None else (stamp, 0)
-        return pd.Series(self._chains.probabilities(self._now), fit.states, name="probability")
+        if subject is None:
+            return pd.Series(self._chains.probabilities(now), fit.states, name="probability")
+        return pd.Series(subject.probabilities(now, fit.n_states), fit.states, name="probability")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # An update replaces what it changes, and the rest belongs to the fit.
         return copy(self)
 
-    def _log_emissions(self, readings: dict[Emission, np.ndarray], future: Future) -> np.ndarray:
+    def _covariates(self, given: Rows, stamp: Any, missed: bool) -> Rows:
+        """The next step's encoded covariates: those `given`, and those that are implied."""
+        timeline, inputs, rows = self._fit.timeline, self._fit.spec.inputs, {}
+        for name, last in self._latest.items():
+            if (covariate := self._described[name]).tick or missed:
+                rows[name] = covariate.carried_forward(last, 1)
+        if inputs.of_clock and stamp is not None:
+            rows |= inputs.from_stamps(pd.Index([stamp]))
+        elif inputs.of_clock and self._stamp is not None:
+            since = np.array([self._since + 1])
+            rows |= inputs.from_stamps(stamps_after(pd.Index([self._stamp]), timeline.step, since))
+        rows |= inputs.encode(given, new_ids=self._subject is not None)
+        if unknown := [name for name in inputs.of_clock if name not in rows]:
+            raise ValueError(
+                f"The model needs {unknown}, and the feed has had no stamp. Give the reading as a "
+                "row of the data with its stamp, or pass resume=True to continue the model's data."
+            )
+        return {name: rows[name] for name in self._names if name in rows}
+
+    def _absent_ids(self, covariates: Rows) -> list[Any]:
+        """The columns of ids in which the next step has none that the fit saw."""
+        ids = [name for name in self._names if self._described[name].is_id]
+        return [name for name in ids if np.isnan(covariates.get(name, np.nan)).any()]
+
+    def _log_odds(self, covariates: Rows) -> np.ndarray | None:
+        """The (draws, N, N) shifts of the move into the next step; None if none leads there."""
+        spec = self._fit.spec
+        if spec.switching is None or not self._now.states.size:
+            return None
+        own = {name: x for name, x in covariates.items() if name in spec.inputs.of_switching}
+        return spec.switching.log_odds(self._draws, Ahead(self._sequences, 1, own))[:, 0]
+
+    def _log_emissions(self, readings: dict[Emission, np.ndarray], covariates: Rows) -> np.ndarray:
         """The (draws, N) log density of the next step, given each emission's (C,) reading."""
-        ahead = Ahead(self._sequences, 1, self._fit.spec.inputs.for_readings(future.data))
-        total = np.zeros((self._fit.size, self._fit.n_states))
+        own = {k: x for k, x in covariates.items() if k in self._fit.spec.inputs.of_readings}
+        ahead = Ahead(self._sequences, 1, own)
+        total = np.zeros((len(self._draws), self._fit.n_states))
         for emission, reading in readings.items():
             if np.isnan(reading).all():
                 continue
@@ -181,7 +251,8 @@ class LiveFilter:
                 "Correct the names or drop them, and pass the chain's group as group=."
             )
         # A row of a table may have more columns than the model uses, if it lacks none.
-        if unknown and (absent := [name for name in inputs.names if name not in held | given]):
+        covered = [*held, *given, *inputs.of_clock, inputs.sequence_column]
+        if unknown and (absent := [name for name in inputs.names if name not in covered]):
             raise ValueError(
                 f"The reading has {unknown}, which the model does not use, and lacks {absent}. "
                 "Correct the names, or drop them."

@@ -41,7 +41,8 @@ def remaining_time(
         steps in the current stay: 0 if the next step is in another state.
     future : DataFrame or dict, optional
         As in `forecast`, for K coming steps, if the chain depends on covariates. The rows repeat
-        for ever, so give a whole cycle, or more steps than any wait.
+        for ever, so give a whole cycle, or more steps than any wait. A built model's time of
+        day keeps its own cycle, and need not be given.
     group : array, optional
         The chain's `group` at the coming steps, (K,) or (S, K), if it changes over time and
         matters. The values repeat for ever, so one day's hours are enough.
@@ -71,16 +72,16 @@ def remaining_time(
             raise ValueError("`until` is empty. Give at least one state, or leave it out.")
     new_steps = NewSteps(fit, _count_steps(fit, future, group, steps))
     ahead = Future(Groups(fit), new_steps, future, group)
-    # A running stay has its durations already, and any exit ends it.
-    settled = until is None and not fit.spec.structure.markov
+    # With no shifts, a running stay has its durations already, and any exit ends it.
+    settled = until is None and not (fit.spec.structure.markov or fit.spec.structure.has_log_odds)
     groups = np.zeros((len(fit.lengths), 1), np.int64) if settled else ahead.groups
     job = f"Drawing {fit.size * repeats:,} waits for each of {len(fit.lengths):,} sequences"
     require_memory(24 * fit.size * repeats * len(fit.lengths), job, "Lower `samples`.")
-    times = []
-    for draw in fit.draws("Remaining time"):
+    times, shifts = [], ahead.log_odds(ahead.whole_cycle())
+    for log_odds, draw in zip(shifts, fit.draws("Remaining time"), strict=True):
         chain = draw.chain if settled else ahead.chain(draw)
         now = draw.chain.filter_state(draw.log_emissions)
-        times.append(simulate_waits(chain.parameters, now, groups, targets, repeats, rng))
+        times.append(simulate_waits(chain.parameters, now, groups, targets, repeats, rng, log_odds))
     left = np.reshape(times, (fit.shape[0], -1, len(fit.lengths))) - (until is None)
     if (endless := np.isnan(left)).any():
         warnings.warn(

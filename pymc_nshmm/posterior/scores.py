@@ -8,6 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.checks import check_choice
+from pymc_nshmm.inference import possible_states
 from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.spec.emissions.rows import whole_name
@@ -122,7 +123,7 @@ def _scores(fit: Fit, kind: str, informed: np.ndarray) -> Iterator[np.ndarray]:
             "or score given them with pm.compute_log_likelihood."
         )
     if fit.known_states.size:
-        informed |= fit.known_states >= 0
+        informed |= ~possible_states(fit.known_states, fit.n_states).all(axis=1)
     for _, chain, table in fit.draws("Scoring"):
         if not informed.all():
             informed |= table.any(axis=1)

@@ -1,4 +1,4 @@
-"""How long the stays of a semi-Markov chain last: each by the group of its first step."""
+"""How long an unshifted semi-Markov chain's stays last: each by the group of its first step."""
 
 import numpy as np
 

@@ -91,7 +91,7 @@ class ShiftedStays:
 
         Nothing is yielded for an absorbing state.
         """
-        rates, age = self._rates(state), 0
+        rates, age = self.rates(state), 0
         which, steps, survival = np.arange(len(starts)), starts, np.ones(len(starts))
         held, total_rate = np.zeros((2, len(starts)))
         while self._is_left(state) and which.size and age < (longest or LONGEST_FOLLOWED):
@@ -99,8 +99,8 @@ class ShiftedStays:
             ages, entered = age + 1 + np.arange(len(walk)), self._jumps[0][walk]
             odds, further = self._unshifted(state, starts[which], np.append(ages, ages[-1] + 1))
             rate = rates[entered, np.minimum(ages, rates.shape[1])[:, None] - 1]
-            with np.errstate(divide="ignore", over="ignore"):
-                leaving = 1 / (1 + odds[:-1] / rate)
+            with np.errstate(all="ignore"):
+                leaving = np.where(odds[:-1] > 0, 1 / (1 + odds[:-1] / rate), 1)
             curves = np.cumprod(np.vstack([survival, 1 - leaving]), axis=0)
             age, survival = ages[-1], curves[-1]
             held, total_rate = held + curves[:-1].sum(axis=0), total_rate + rate.sum(axis=0)
@@ -108,7 +108,7 @@ class ShiftedStays:
             rest = survival * np.where(survival > 0, life, 0)
             yield Block(ages, which, walk, curves[:-1], leaving, rest)
             share = TAIL_SHARE if longest is None and age >= LONG_STAY else NEGLIGIBLE
-            running = rest > share * held
+            running = (rest > share * held) | (survival > share)
             which, steps, survival = which[running], entered[-1, running], survival[running]
             held, total_rate = held[running], total_rate[running]
 
@@ -122,18 +122,19 @@ class ShiftedStays:
         moves = weights[self._group % len(weights)]
         if self._log_odds is None:
             return moves
-        # Within these bounds no sum overflows. The shift of a move that is never made is ignored.
-        factors = np.exp(self._log_odds[:, None, state].clip(-600, 600))
+        # Below this bound no sum overflows. The shift of a move that is never made is ignored.
+        factors = np.exp(np.minimum(self._log_odds[:, None, state], 600))
         return np.where(moves > 0, moves * factors, 0)
 
-    def _rates(self, state: int) -> np.ndarray:
+    def rates(self, state: int) -> np.ndarray:
         """(K, A) the factor on the odds of leaving; for a plain HMM, those odds themselves."""
         rates = self._moves(state).sum(axis=2)
         if not self._chain.structure.markov:
             return rates
         staying = self._chain.weights[:, :, state, state]
-        with np.errstate(divide="ignore", over="ignore"):
-            return rates / staying[self._group % len(staying)]
+        staying = staying[self._group % len(staying)]
+        with np.errstate(all="ignore"):
+            return np.where(staying > 0, rates / staying, np.inf)
 
     def _unshifted(self, state: int, starts: np.ndarray, ages: np.ndarray) -> list[np.ndarray]:
         """The `staying_odds` at these ages, each (ages, starts) or, if all agree, (ages, 1)."""
@@ -156,7 +157,7 @@ class ShiftedStays:
     def _markov_means(self, state: int, starts: np.ndarray) -> np.ndarray:
         """With no age to track, the survival function is summed by doubling the steps summed."""
         jump = self._jumps[0]
-        log_survival = -np.log1p(self._rates(state)[jump, 0])
+        log_survival = -np.log1p(self.rates(state)[jump, 0])
         # Of the next 2**k steps: how many the stay holds on average, and whether it holds all.
         held = np.ones(len(jump))
         for _ in range(LAST_DOUBLING):
@@ -165,6 +166,15 @@ class ShiftedStays:
             held += np.exp(log_survival) * held[jump]
             log_survival, jump = log_survival + log_survival[jump], jump[jump]
         return np.where(over, held[starts], np.inf)
+
+
+def used_log_odds(chain: NumericChain) -> np.ndarray | None:
+    """The chain's own shifts, if it has any, with zeros in the first rows that it ignores."""
+    if not chain.structure.has_log_odds:
+        return None
+    log_odds = chain.log_odds.copy()
+    log_odds[chain.parameters.bounds[:-1]] = 0
+    return log_odds
 
 
 def _mean_life(odds: np.ndarray, further: np.ndarray, rate: np.ndarray) -> np.ndarray:
@@ -176,4 +186,5 @@ def _mean_life(odds: np.ndarray, further: np.ndarray, rate: np.ndarray) -> np.nd
     with np.errstate(all="ignore"):
         shrinkage = 1 + (rate - 1) * further / odds
         # A Pareto tail may have no mean under a low rate, whereas every family's has one.
-        return 1 + np.where(further > 0, further / np.fmax(shrinkage, rate / 10), 0)
+        shrinkage = np.where(rate > 0, np.fmax(shrinkage, rate / 10), 0)
+        return 1 + np.where(further > 0, further / shrinkage, 0)

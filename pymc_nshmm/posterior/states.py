@@ -128,7 +128,8 @@ def sample_states(
     ----------
     idata : DataTree
         Changed in place. Deterministics of other paths, imputed readings, and variables that ran
-        over the steps of other data are dropped.
+        over the steps of other data are dropped. The random effects of ids that the fit never saw
+        are added, as each path goes with its own.
     random_seed : int or Generator
     progressbar, model
         As in `state_probabilities`.
@@ -153,8 +154,11 @@ def sample_states(
         "Thin the trace first, as in idata.isel(draw=slice(None, None, 10)).",
     )
     paths = np.empty((fit.size, fit.n_steps), np.int64)
+    effects: dict[str, list[np.ndarray]] = {variable.name: [] for variable in fit.spec.unfitted}
     for path, draw in zip(paths, fit.draws("Drawing paths"), strict=True):
         path[:] = draw.chain.sample_path(draw.log_emissions, rng)
+        for name, drawn in effects.items():
+            drawn.append(draw.values[name])
 
     (dim,) = fit.model.named_vars_to_dims.get(fit.path_name, [f"{fit.path_name}_dim_0"])
     # These were drawn or computed along the old paths, if there were any.
@@ -163,10 +167,24 @@ def sample_states(
     stamps = storable(fit.spec.labels([dim], fit.n_steps))
     if not np.array_equal(posterior.coords.get(dim, []), stamps):
         posterior = posterior.drop_dims(dim, errors="ignore")
+    posterior = _with_new_ids(posterior, effects, fit)
     added = xr.DataArray(paths.reshape(*fit.shape, -1), {dim: stamps}, ("chain", "draw", dim))
     added.attrs[DATA_KEY] = data_key(fit.model, fit.spec.path, posterior.data_vars)
     idata["posterior"] = posterior.assign({fit.path_name: added})
     return idata
+
+
+def _with_new_ids(
+    posterior: xr.Dataset, effects: dict[str, list[np.ndarray]], fit: Fit
+) -> xr.Dataset:
+    """Add each draw's effects of ids that the fit never saw, in place of any for other data."""
+    dims = {name: fit.model.named_vars_to_dims[name] for name in effects}
+    posterior = posterior.drop_dims({own[0] for own in dims.values()}, errors="ignore")
+    for name, drawn in effects.items():
+        coords = {dim: list(fit.model.coords[dim]) for dim in dims[name]}
+        array = np.reshape(drawn, (*fit.shape, *drawn[0].shape))
+        posterior[name] = xr.DataArray(array, coords, ("chain", "draw", *dims[name]))
+    return posterior
 
 
 def mean_probabilities(fit: Fit, kind: str) -> np.ndarray:

@@ -9,9 +9,9 @@ import xarray as xr
 
 from pymc_nshmm.checks import require_count
 from pymc_nshmm.memory import require_memory
+from pymc_nshmm.posterior.changing_stays import ChangingStays, geometric
 from pymc_nshmm.posterior.coordinates import with_labels
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
-from pymc_nshmm.posterior.markov_stays import MarkovStays, geometric
 from pymc_nshmm.posterior.path_stays import stays_of
 from pymc_nshmm.posterior.semi_markov_stays import SemiMarkovStays
 
@@ -44,7 +44,7 @@ def stay_distributions(
         (state, length): the model's "probability" with its "lower" and "upper" bounds; "observed",
         the Kaplan-Meier estimate from the stays of posterior paths; and "geometric", what a plain
         HMM with constant transitions would fit to those paths. The model's stays begin where those
-        of the paths do, and a `MarkovChain`'s follow the transitions as they change.
+        of the paths do, and follow `log_odds` and a `MarkovChain`'s transitions as they change.
 
     References
     ----------
@@ -93,9 +93,12 @@ def stay_distributions(
     return with_labels(result, {"state": fit.states, "length": pd.RangeIndex(1, longest + 1)})
 
 
-def stay_lengths(fit: Fit) -> MarkovStays | SemiMarkovStays:
+def stay_lengths(fit: Fit) -> ChangingStays | SemiMarkovStays:
     """What gives the distribution of stay lengths for this kind of chain."""
-    return MarkovStays(fit) if fit.spec.structure.markov else SemiMarkovStays(fit)
+    structure = fit.spec.structure
+    return (
+        ChangingStays(fit) if structure.markov or structure.has_log_odds else SemiMarkovStays(fit)
+    )
 
 
 def _kaplan_meier(ended: np.ndarray, right_censored: np.ndarray, longest: int) -> np.ndarray:

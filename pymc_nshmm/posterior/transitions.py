@@ -12,6 +12,7 @@ from pymc_nshmm.posterior.coordinates import with_labels
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
 from pymc_nshmm.posterior.groups import Groups
 from pymc_nshmm.posterior.path_stays import PathStays, stays_of
+from pymc_nshmm.posterior.shifted_stays import ShiftedStays, used_log_odds
 from pymc_nshmm.spec.inputs import is_constant_by_sequence
 
 
@@ -27,6 +28,9 @@ def transition_probabilities(
     model: pm.Model | None = None,
 ) -> xr.Dataset:
     """Where a stay goes when it ends or, for a `MarkovChain`, where a step leads.
+
+    With `log_odds`, each row is the average of the shifted ones over the steps at which its state
+    is left or, for a `MarkovChain`, occupied. `effects` gives them at chosen covariates.
 
     Parameters
     ----------
@@ -61,6 +65,10 @@ def transition_probabilities(
     matrices = []
     for values in fit.values("Transitions"):
         chain = fit.spec.chain(values)
+        if chain.structure.has_log_odds:
+            table = fit.spec.log_emissions(values)
+            matrices.append(_shifted_matrix(fit, chain, table, number, age, rng))
+            continue
         groups, ages = chain.weights.shape[:2]
         # (G, A, 1): the matrices that were asked for. Each state weighs them by its own moves.
         asked = np.ones((groups, ages, 1))
@@ -84,6 +92,44 @@ def transition_probabilities(
     dims = ("state", "next_state")
     result = xr.Dataset({name: (dims, array) for name, array in arrays.items()})
     return with_labels(result, dict.fromkeys(dims, fit.states))
+
+
+def _shifted_matrix(
+    fit: Fit,
+    chain: NumericChain,
+    log_emissions: np.ndarray,
+    number: int | None,
+    age: int | None,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """(N, N) each state's shifted row, averaged over its moves in the group and at the age asked.
+
+    A state with none there takes the shifts of all its moves, and else those of all steps.
+    """
+    steps, ages, markov = np.arange(fit.n_steps), chain.weights.shape[1], chain.structure.markov
+    # (T, A, N) how often a state is left, or in a plain HMM may be, in the move into each step.
+    moves = np.zeros((fit.n_steps, ages, fit.n_states))
+    if markov:
+        moves[1:, 0] = chain.smooth(log_emissions)[:-1]
+        moves[chain.parameters.bounds[:-1]] = 0
+    else:
+        stays = stays_of(chain.sample_path(log_emissions, rng), fit)
+        seen = ~(stays.right_censored if ages == 1 else stays.censored)
+        lengths = stays.lengths[seen]
+        moves[stays.starts[seen] + lengths, np.minimum(lengths, ages) - 1, stays.states[seen]] = 1
+    group = fit.group if number is None else np.full(fit.n_steps, number)
+    at_age = np.full(ages, True) if age is None else np.arange(ages) == min(age, ages) - 1
+    shifted, rows = ShiftedStays(chain, used_log_odds(chain), group, steps), []
+    for state in range(fit.n_states):
+        own, exits = moves[:, :, state], shifted.exits(state)
+        if markov:
+            staying = 1 / (1 + shifted.rates(state))
+            exits *= 1 - staying[:, :, None]
+            exits[:, :, state] = staying
+        candidates = [own * (fit.group == group)[:, None], own, own.sum(axis=1, keepdims=True)]
+        counts = next(filter(np.any, (x * at_age for x in [*candidates, np.ones(own.shape)])))
+        rows.append(np.tensordot(counts / counts.sum(), exits))
+    return np.array(rows)
 
 
 def _moves(fit: Fit, chain: NumericChain, log_emissions: np.ndarray) -> np.ndarray:

@@ -24,7 +24,13 @@ def data_key(model: pm.Model, path: Variable, parameters: Container[Any]) -> str
     ``pm.Data``. Priors do not, nor do data named in `parameters`, which ``pm.do`` put there.
     """
     readings = [model.rvs_to_values[variable] for variable in model.observed_RVs]
-    roots = [*path.owner.inputs, *readings, *model.observed_RVs, *model.potentials]
+    # A chain with no `log_odds` holds an empty array in their place, which is not data.
+    inputs = [
+        x
+        for x in path.owner.inputs
+        if x is not chain_inputs(path).log_odds or path.owner.op.structure.has_log_odds
+    ]
+    roots = [*inputs, *readings, *model.observed_RVs, *model.potentials]
     leaves = [v for v in data_behind(roots, model.free_RVs) if v.name not in parameters]
     return digest(evaluate(leaves, {}))
 

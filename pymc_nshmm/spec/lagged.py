@@ -7,6 +7,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorConstant
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
+from pymc_nshmm.distributions.chain_rv import ChainRV, chain_inputs
+from pymc_nshmm.spec.dependence import parents
 from pymc_nshmm.spec.evaluate import evaluate
 
 # In fewer readings, or fewer distinct ones, two series may match by chance.
@@ -17,7 +19,8 @@ LONGEST_LAG = 3
 def reads_own_past(variable: Variable, model: pm.Model) -> bool:
     """Whether an observed variable's parameters use data that are its readings of earlier steps.
 
-    The data may be centred and scaled, and may begin some steps before the readings do.
+    The data may be centred and scaled, and may begin some steps before the readings do. They may
+    also reach the variable through the `log_odds` of its path.
     """
     (readings,) = evaluate([model.rvs_to_values[variable]], {})
     if readings.ndim == 0 or len(readings) < FEWEST_READINGS:
@@ -26,7 +29,9 @@ def reads_own_past(variable: Variable, model: pm.Model) -> bool:
     changes = np.diff(series)
     if len(np.unique(changes)) < FEWEST_VALUES:
         return False
-    for leaf in ancestors(variable.owner.inputs, blockers=model.basic_RVs):
+    paths = [v for v in parents(variable, model) if isinstance(v.owner.op, ChainRV)]
+    shifts = [chain_inputs(path).log_odds for path in paths]
+    for leaf in ancestors([*variable.owner.inputs, *shifts], blockers=model.basic_RVs):
         if isinstance(leaf, TensorConstant | TensorSharedVariable) and leaf.ndim:
             (data,) = evaluate([leaf], {})
             if 0 <= len(data) - len(series) <= LONGEST_LAG and data.size:

@@ -99,7 +99,7 @@ class Model(pm.Model):
         Stored variables that hold only along the stored paths are dropped from `inputs`.
         """
         joint, stored = joint_model(self), replicates.stored_names(call["trace"])
-        spec = replicates.spec_for(joint, path, stored)
+        spec = replicates.spec_for(joint, path, call["trace"])
         inputs = [variable for variable in inputs if not replicates.follows_path(variable, spec)]
         if path not in ancestors(outs, blockers=inputs):
             return super().compile_fn(outs, inputs=inputs, **kwargs)

@@ -49,12 +49,19 @@ def follows_path(variable: Variable, spec: ModelSpec) -> bool:
     return not redrawn.isdisjoint(direct_ancestors([variable]))
 
 
-def spec_for(model: pm.Model, path: Variable, stored: set[str]) -> ModelSpec:
+def spec_for(model: pm.Model, path: Variable, trace: Any) -> ModelSpec:
     """Read the model without the variables that were added after sampling, to be predicted."""
+    stored = stored_names(trace)
     informative = set(ancestors([*model.observed_RVs, *model.potentials]))
     added = [v for v in model.free_RVs if v not in informative and v.name not in stored]
     spec = ModelSpec(model, path, ignored=frozenset(added))
     spec.check_locality()
+    if spec.unfitted and not paths_fit_present_data(trace, model, path):
+        raise ValueError(
+            "The data have ids that the fit never saw, and the trace lacks their random effects. "
+            "Call pymc_nshmm.sample_states(idata, model=...) first, which draws those given the "
+            "readings."
+        )
     if absent := [v.name for v in spec.parameters if v.name not in stored]:
         raise ValueError(
             f"Drawing '{path.name}' given the data needs {absent}, which the trace lacks. If you "

@@ -90,6 +90,7 @@ def _places(spec: ModelSpec) -> Iterator[tuple[str, Variable]]:
     yield "the first state's probabilities", inputs.initial
     yield "the transitions" if structure.markov else "the weights", inputs.weights
     yield f"{' and '.join(dict.fromkeys(families))} durations", inputs.durations
+    yield "the log odds of switching", inputs.log_odds
     for variable in spec.dependents:
         if variable in spec.model.potentials:
             yield "a Potential", variable

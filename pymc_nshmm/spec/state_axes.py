@@ -73,6 +73,7 @@ def state_axes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
     inputs = chain_inputs(path)
     # The axes known to run over states, from which the others are reached.
     seeds = [(inputs.initial, 1), (inputs.weights, 2), (inputs.weights, 3), (inputs.durations, 1)]
+    seeds += [(inputs.log_odds, 1), (inputs.log_odds, 2)]
     neighbours: dict[Axis, list[Axis]] = defaultdict(list)
     reshapings: dict[Variable, list[Reshaping]] = defaultdict(list)
     # Constants are left out: one vector of ones may serve states and symbols alike.

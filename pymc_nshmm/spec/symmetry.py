@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from pymc_nshmm.distributions.chain_rv import ChainInputs
+from pymc_nshmm.inference import possible_states
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.spec.state_axes import permute_states, state_axes
@@ -15,6 +16,15 @@ from pymc_nshmm.spec.transformed import Transformed
 
 def _same(a: np.ndarray, b: np.ndarray) -> bool:
     return bool(np.allclose(a, b, rtol=1e-10, atol=1e-10))
+
+
+def _shifts(inputs: ChainInputs) -> np.ndarray:
+    """The (T, N, N) values of `log_odds`, with zeros where the chain ignores them."""
+    log_odds, lengths = np.asarray(inputs.log_odds), np.asarray(inputs.lengths)
+    shifts = np.where(np.eye(log_odds.shape[1], dtype=bool), 0, log_odds)
+    if shifts.size:
+        shifts[np.cumsum(lengths) - lengths] = 0
+    return shifts
 
 
 class Symmetry:
@@ -64,14 +74,15 @@ class Symmetry:
             return False
         *new_inputs, new_prior = self._pieces(moved)
         old, new = ChainInputs(*inputs), ChainInputs(*new_inputs)
-        known = old.known_states
+        possible = possible_states(old.known_states, len(order))
         return (
-            all(order[state] == state for state in np.unique(known[known >= 0]))
+            np.array_equal(possible, possible[:, order])
             and tuple(families[state] for state in order) == families
             and _same(new_prior, prior)
             and _same(new.initial, old.initial[:, order])
             and _same(new.weights, old.weights[:, :, order][:, :, :, order])
             and _same(new.durations, old.durations[:, order])
+            and _same(_shifts(new), _shifts(old)[:, order][:, :, order])
             and _same(self.spec.log_emissions(moved), table[:, order])
         )
 
