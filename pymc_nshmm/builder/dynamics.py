@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 
+from pymc_nshmm.builder.pooling import (
+    LENGTH_SD,
+    SHAPE_SD,
+    STEPS_PER_STAY,
+    pooled_concentrations,
+    pooled_parameter,
+)
 from pymc_nshmm.builder.priors import Priors
 from pymc_nshmm.checks import check_first_stay
 from pymc_nshmm.distributions import MarkovChain, SemiMarkovChain, TransitionWeights
@@ -16,26 +24,69 @@ from pymc_nshmm.spec.columns import Column
 from pymc_nshmm.spec.timeline import Timeline, storable
 
 
-def _length(parameter: Callable, name: str, typical: float) -> Any:
-    """Declare a duration parameter that is measured in steps, with the prior mean `typical`."""
-    # The density vanishes at 0: a state that always lasts one step only mops up the shape of noise.
-    return parameter(name, pm.Gamma, alpha=3.0, beta=3 / typical)
+@dataclass(frozen=True, eq=False)
+class _DurationParameters:
+    """Declares the parameters of a duration family: one per state, or per group and state.
+
+    Attributes
+    ----------
+    typical : float
+        The prior's mean stay.
+    stays : ndarray or None
+        With groups, (groups,) a guess at each one's number of stays in a state.
+    """
+
+    priors: Priors
+    typical: float
+    stays: np.ndarray | None
+
+    def length(self, key: str) -> Any:
+        """A parameter that is measured in steps."""
+        if self._is_pooled(key):
+            # Wide, so that the other groups decide where one with few stays falls back.
+            return self._pooled(
+                key, LENGTH_SD, pm.LogNormal, mu=np.log(self.typical) / 1.5, sigma=1.5
+            )
+        # The density vanishes at 0: a state that always lasts one step only mops up noise's shape.
+        return self._plain(key, pm.Gamma, alpha=3.0, beta=3 / self.typical)
+
+    def log_length(self, key: str) -> Any:
+        """The logarithm of one."""
+        prior = {"mu": np.log(self.typical) / 2, "sigma": 2.5}
+        if self._is_pooled(key):
+            return self._pooled(key, LENGTH_SD, pm.Normal, **prior)
+        return self._plain(key, pm.Normal, **prior)
+
+    def shape(self, key: str, **prior: float) -> Any:
+        """A positive parameter with no unit, and a Gamma prior."""
+        if self._is_pooled(key):
+            return self._pooled(key, SHAPE_SD, pm.Gamma, **prior)
+        return self._plain(key, pm.Gamma, **prior)
+
+    def _is_pooled(self, key: str) -> bool:
+        return self.stays is not None and f"duration_{key}" not in self.priors.given
+
+    def _plain(self, key: str, family: Any, **prior: Any) -> Any:
+        dims = ("state",) if self.stays is None else ("group", "state")
+        return self.priors.declare(f"duration_{key}", dims, family, **prior)
+
+    def _pooled(self, key: str, scale: float, family: Any, **prior: Any) -> Any:
+        """The groups' parameters, about a centre that has this prior."""
+        name, is_positive = f"duration_{key}", family is not pm.Normal
+        centre = self.priors.declare(f"{name}_pooled", ("state",), family, **prior)
+        return pooled_parameter(name, self.priors, centre, scale, is_positive, np.array(self.stays))
 
 
-# Each takes a function that declares one parameter per state, and the prior's mean stay.
-DURATIONS: dict[str, Callable[[Callable, float], Any]] = {
-    "weibull": lambda parameter, typical: pm.Weibull.dist(
-        alpha=parameter("shape", pm.Gamma, alpha=4.0, beta=1.5),
-        beta=_length(parameter, "scale", typical),
+DURATIONS: dict[str, Callable[[_DurationParameters], Any]] = {
+    "weibull": lambda p: pm.Weibull.dist(
+        alpha=p.shape("shape", alpha=4.0, beta=1.5), beta=p.length("scale")
     ),
-    "poisson": lambda parameter, typical: pm.Poisson.dist(_length(parameter, "rate", typical)),
-    "negative_binomial": lambda parameter, typical: pm.NegativeBinomial.dist(
-        mu=_length(parameter, "rate", typical),
-        alpha=parameter("shape", pm.Gamma, alpha=2.0, beta=0.1),
+    "poisson": lambda p: pm.Poisson.dist(p.length("rate")),
+    "negative_binomial": lambda p: pm.NegativeBinomial.dist(
+        mu=p.length("rate"), alpha=p.shape("shape", alpha=2.0, beta=0.1)
     ),
-    "lognormal": lambda parameter, typical: pm.LogNormal.dist(
-        mu=parameter("mu", pm.Normal, mu=np.log(typical) / 2, sigma=2.5),
-        sigma=parameter("sigma", pm.Gamma, alpha=2.0, beta=3.0),
+    "lognormal": lambda p: pm.LogNormal.dist(
+        mu=p.log_length("mu"), sigma=p.shape("sigma", alpha=2.0, beta=3.0)
     ),
 }
 
@@ -96,8 +147,11 @@ class Dynamics:
         if n_states == 1:
             return MarkovChain("z", initial=np.ones(1), transitions=np.ones((1, 1)), **shared)
 
+        stays = None
         if self.group is not None:
             shared["group"] = _groups(self.group, values, timeline)
+            steps = np.bincount(shared["group"], minlength=len(model.coords["group"]))
+            stays = steps / STEPS_PER_STAY
         if isinstance(priors.given.get("initial"), str):
             priors.declared.append("initial")
             shared["initial"] = priors.given["initial"]
@@ -107,22 +161,27 @@ class Dynamics:
             )
 
         def rows(name: str, prior: Callable, a: np.ndarray) -> Any:
-            a = np.broadcast_to(a, (*(len(model.coords[dim]) for dim in dims), n_states))
-            return priors.declare(name, (*dims, "next_state"), prior, a=a.astype(float))
+            shape = (*(len(model.coords[dim]) for dim in dims), n_states)
+            concentrations = np.broadcast_to(a, shape).astype(float)
+            has_choice = (np.count_nonzero(a, axis=1) > 1).any()
+            if self.group is not None and has_choice and name not in priors.given:
+                centre = priors.declare(f"{name}_pooled", ("state", "next_state"), prior, a=1.0 * a)
+                pooled = pooled_concentrations(name, priors, centre, self.allowed, a.trace() > 0)
+                concentrations = pt.broadcast_to(pooled, shape)
+            return priors.declare(name, (*dims, "next_state"), prior, a=concentrations)
 
         if self.durations == "geometric":
             a = self.allowed + n_states * np.eye(n_states)
             transitions = rows("transitions", pm.Dirichlet if a.all() else TransitionWeights, a)
             return MarkovChain("z", transitions=transitions, **shared)
 
-        def parameter(key: str, prior: Callable, **arguments: Any) -> Any:
-            return priors.declare(f"duration_{key}", dims, prior, **arguments)
-
         weights = rows("weights", TransitionWeights, self.allowed)
         if callable(self.durations):
             durations = self.durations()
         else:
-            durations = DURATIONS[self.durations](parameter, self.typical_stay)
+            durations = DURATIONS[self.durations](
+                _DurationParameters(priors, self.typical_stay, stays)
+            )
         return SemiMarkovChain(
             "z",
             weights=weights,

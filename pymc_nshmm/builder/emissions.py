@@ -28,7 +28,7 @@ class Likelihood:
     columns: tuple[Column, ...]
     scales: Scales
     lags: int
-    covariates: Covariates | None
+    covariates: Covariates | None = None
 
     @property
     def joint(self) -> bool:

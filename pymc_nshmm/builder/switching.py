@@ -5,14 +5,13 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from pymc_nshmm.builder.design import Design
+from pymc_nshmm.builder.pooling import STEPS_PER_STAY
 from pymc_nshmm.builder.predictor import Predictor
 from pymc_nshmm.spec.inputs import Covariate
 from pymc_nshmm.spec.timeline import Timeline
 
 # One sd of a covariate may multiply the odds of a move by about exp(this).
 SLOPE_SCALE = 2.0
-# A guess at the steps per move of one kind. A row's information on its log odds is the inverse.
-STEPS_PER_MOVE = 50
 
 
 def switching_predictor(design: Design, allowed: np.ndarray) -> Predictor:
@@ -28,7 +27,7 @@ def switching_predictor(design: Design, allowed: np.ndarray) -> Predictor:
         axes=("state", "next_state"),
         term_dim="term",
         unit=np.array(1.0),
-        precision=np.array(1 / STEPS_PER_MOVE),
+        precision=np.array(1 / STEPS_PER_STAY),  # only the steps that end a stay say much
         mask=allowed,
         slope_scale=SLOPE_SCALE,
     )
