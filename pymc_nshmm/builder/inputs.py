@@ -70,7 +70,7 @@ class Formulas:
             if name not in channels:
                 raise ValueError(
                     f"covariates has a formula for {name!r}, but the columns of readings are "
-                    f"{channels}. Its keys are readings, as in {{{channels[0]!r}: 'x + (1 | ID)'}}."
+                    f"{channels}. Its keys are readings, as in {{'speed': 'x + (1 | ID)'}}."
                 )
 
 

@@ -153,12 +153,12 @@ def build_model(
     ]
     empty = [name for name in channels if is_empty(table[name]) and name not in asked_for]
     channels = [name for name in channels if name not in empty]
+    formulas.check_channels(channels)
     if not channels:
         raise ValueError(
             "data has no column of readings besides those that are empty or that other arguments "
             "name. Add one."
         )
-    formulas.check_channels(channels)
     priors = dict(priors or {})
     states = name_states(n_states, state_names, known)
     moves = allowed_moves(allowed, states)

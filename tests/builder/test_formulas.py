@@ -105,7 +105,13 @@ def test_independent_coefficients_are_the_penalty_on_curvature(formula, name):
 
 @pytest.mark.parametrize(
     "formula",
-    ["s(hour)", "cc(time_of_day)", "s(h, period=24)", "s(h, bs='cc')", "s(h, bs='cc', knots=c(0, 24))"],
+    [
+        "s(hour)",
+        "cc(time_of_day)",
+        "s(h, period=24)",
+        "s(h, bs='cc')",
+        "s(h, bs='cc', knots=c(0, 24))",
+    ],
 )
 def test_spellings_of_a_daily_cycle(formula):
     spline = spline_of(formula, "h" if "(h," in formula else "")
@@ -132,7 +138,9 @@ def test_the_clock_is_local_and_runs_through_gaps():
 def test_new_data_reuse_the_fitted_design():
     model = model_of("s(x, by=f) + poly(w, 2) + scale(log(w)):f + s(hour) + (x | ID)", "xwf")
     rows = (FRAME["ID"] == "q") & (np.arange(T) < 44)
-    for fitted, new in zip(features_of(model), features_of(with_data(model, FRAME[rows])), strict=True):
+    for fitted, new in zip(
+        features_of(model), features_of(with_data(model, FRAME[rows])), strict=True
+    ):
         np.testing.assert_allclose(new, fitted[rows], atol=1e-12)
     recipe = pickle.loads(pickle.dumps(built_from(model).recipe.predictors))
     assert recipe[0].design.formula == built_from(model).recipe.predictors[0].design.formula
@@ -140,7 +148,7 @@ def test_new_data_reuse_the_fitted_design():
 
 def test_random_effects_enter_the_likelihood_as_the_trace_reports_them():
     model = model_of("x + (x | ID)", "x")
-    values = draws_of(model, 1)[0]
+    values = draws_of(model, 2)[0]
     effects = model["y_ID"].eval({model[k]: values[k] for k in ("y_ID_raw", "y_ID_sd")})
     assert model.named_vars_to_dims["y_ID"] == ("ID", "state", "y_ID_term")
     own, x = effects[np.arange(T) // 40], (X - X.mean())[:, None]
@@ -160,7 +168,7 @@ def test_effects_have_the_sd_that_is_reported():
 def test_new_ids_have_their_own_variables():
     model = model_of("(1 | ID)", "")
     new = with_data(model, FRAME.replace({"p": "new"}))
-    spec, values = read_model(new), draws_of(new, 1)[0]
+    spec, values = read_model(new), draws_of(new, 2)[0]
     assert new.coords["ID"] == ("p", "q", "r")
     assert new.coords["new_ID"] == ("new",)
     assert [variable.name for variable in spec.unfitted] == ["y_ID_new"]
@@ -189,10 +197,13 @@ def test_rows_with_no_id_take_zero_or_a_draw_from_the_population():
 def test_channels_that_share_a_covariance_may_differ_in_their_formulas():
     frame = FRAME[["y", "w", "x", "h"]].assign(v=np.sin(X * W)).rename(columns={"y": "u"})
     model = build_model(frame, 2, covariates={"u": "x", "w": ["h"]})
-    values = draws_of(model, 1)[0]
+    values = draws_of(model, 2)[0]
     shifts = [centred(X) * values["u_slope"].T, centred(H) * values["w_slope"].T, np.zeros((T, 2))]
     residuals = frame[["u", "w", "v"]].to_numpy()[:, None] - np.stack(shifts, -1) - values["y_mean"]
-    expected = [stats.multivariate_normal(cov=values["y_covariance"][k]).logpdf(residuals[:, k]) for k in (0, 1)]
+    expected = [
+        stats.multivariate_normal(cov=values["y_covariance"][k]).logpdf(residuals[:, k])
+        for k in (0, 1)
+    ]
     np.testing.assert_allclose(read_model(model).log_emissions(values).T, expected)
     ahead = Ahead(None, T, {"x": X, "h": H})
     new = read_model(model).emissions[0].new_parameters([values], ahead)["covariates"]

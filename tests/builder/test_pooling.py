@@ -29,7 +29,9 @@ def test_the_transform_inverts_and_has_its_jacobian(log):
 @pytest.mark.parametrize("durations", ["weibull", "poisson", "lognormal", "geometric"])
 def test_groups_keep_their_variables_and_need_no_parents_in_a_trace(durations):
     model = ns.build_model(FRAME, 3, group="g", durations=durations)
-    parents = [v.name for v in model.free_RVs if v.name.endswith(("_pooled", "_sd", "_concentration"))]
+    parents = [
+        v.name for v in model.free_RVs if v.name.endswith(("_pooled", "_sd", "_concentration"))
+    ]
     pooled = [name.removesuffix("_pooled") for name in parents if name.endswith("_pooled")]
     assert len(parents) == 2 * len(pooled) > 0
     for name in pooled:
