@@ -139,12 +139,14 @@ class DataInputs(ModelInputs):
         tables: Iterable[Variable],
         group: Variable,
         readings: Iterable[Variable],
+        log_odds: Variable,
     ) -> Self:
-        """Look for the ``pm.Data`` that these three parts of the model are computed from."""
+        """Look for the ``pm.Data`` that these parts of the model are computed from."""
         return cls(
             model=model,
             of_tables=_data_in(tables, model),
             of_group=_data_in([group], model),
+            of_switching=_data_in([log_odds], model),
             of_readings=_data_in(readings, model),
         )
 

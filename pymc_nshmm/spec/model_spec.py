@@ -30,7 +30,7 @@ from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate, unnamed_c
 from pymc_nshmm.spec.inputs import DataInputs, ModelInputs
 from pymc_nshmm.spec.roles import data_summaries
 from pymc_nshmm.spec.state_axes import state_axes
-from pymc_nshmm.spec.switching import Switching
+from pymc_nshmm.spec.switching import Switching, WrittenSwitching
 from pymc_nshmm.spec.timeline import Timeline
 
 
@@ -235,7 +235,9 @@ class ModelSpec:
             return self._unaltered.inputs
         of_chain = [self.chain_inputs.weights, self.chain_inputs.durations]
         readings = [x for variable in self.dependents for x in variable.owner.inputs]
-        return DataInputs.find(self.model, of_chain, self.unsized_group, readings)
+        return DataInputs.find(
+            self.model, of_chain, self.unsized_group, readings, self.chain_inputs.log_odds
+        )
 
     @property
     def emissions(self) -> list[Emission]:
@@ -250,7 +252,7 @@ class ModelSpec:
         """The chain's `log_odds` at new rows of covariates; None if it has none."""
         if self._unaltered:
             return self._unaltered.switching(self)
-        return None
+        return WrittenSwitching(self) if self.structure.has_log_odds else None
 
     @property
     def unfitted(self) -> list[Variable]:
