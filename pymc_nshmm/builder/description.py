@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pymc_nshmm.builder.emissions import Likelihood
+from pymc_nshmm.inference import possible_states
 from pymc_nshmm.spec.columns import Column
 from pymc_nshmm.spec.spacing import name_step
 
@@ -102,7 +103,8 @@ def _roles(built: Built) -> dict[Hashable, list[str]]:
         roles[group.name].append(f"group{_labels(group)}")
     if built.known is not None:
         name = "known_states=" if built.known_column is None else built.known_column
-        roles[name].append(f"known states, at {_counted(int((built.known >= 0).sum()), 'step')}")
+        possible = possible_states(built.known, len(built.recipe.dynamics.states))
+        roles[name].append(f"known states, at {_counted(int((~possible.all(1)).sum()), 'step')}")
     for name, reason in built.left_out.items():
         roles[name].append(f"left out: {reason}")
     return roles

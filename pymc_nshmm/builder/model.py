@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 
 from pymc_nshmm.builder.defaults import choose_families, choose_likelihoods
@@ -18,11 +17,11 @@ from pymc_nshmm.builder.inputs import (
     with_keys,
     with_new_ids,
 )
-from pymc_nshmm.builder.known import known_labels, names_column
+from pymc_nshmm.builder.known import known_labels, known_steps, names_column, single_labels
 from pymc_nshmm.builder.naming import check_order_by, check_told_apart
 from pymc_nshmm.builder.recipe import Built, Recipe, encode, require_built
 from pymc_nshmm.builder.regressions import with_formulas
-from pymc_nshmm.builder.states import allowed_moves, name_states, state_numbers
+from pymc_nshmm.builder.states import allowed_moves, name_states
 from pymc_nshmm.builder.table import as_table, is_empty, to_pandas
 from pymc_nshmm.builder.timeline import lay_out
 from pymc_nshmm.builder.unused import check_unused
@@ -109,6 +108,7 @@ def build_model(
         Column of labels, each with its own weights and durations.
     known_states : hashable or array, optional
         A column's name, or one label per row: state names or numbers, missing or -1 if unknown.
+        A set, list or tuple of them gives the states that are possible at that row.
         A Series is aligned by its index. For several sequences, also a list or dict of them.
     state_names : sequence, optional
         The "state" coordinate. By default the known labels if they are text, or else numbers.
@@ -160,7 +160,7 @@ def build_model(
             "name. Add one."
         )
     priors = dict(priors or {})
-    states = name_states(n_states, state_names, known)
+    states = name_states(n_states, state_names, single_labels(known))
     moves = allowed_moves(allowed, states)
     ends = not moves.any(axis=1).all()
     families = choose_families(table[channels], emissions, timeline, priors, lags, ends)
@@ -199,7 +199,7 @@ def build_model(
         with_formulas(recipe, formulas, values, timeline),
         timeline,
         values,
-        _known_steps(known, states),
+        known_steps(known, states),
         sequence_column=sequence,
         known_column=known_column,
         left_out=dict.fromkeys(empty, "empty"),
@@ -280,7 +280,7 @@ def with_data(
         recipe,
         timeline,
         values,
-        _known_steps(known, recipe.dynamics.states),
+        known_steps(known, recipe.dynamics.states),
         sequence_column=sequence,
         known_column=known_column,
         left_out=dict.fromkeys(unused, "not in the model"),
@@ -304,10 +304,3 @@ def _check_not_an_input(known: Hashable, inputs: list[Hashable]) -> None:
             f"known_states={known!r} is also in covariates or group or switching, so new data "
             "would need the very labels that they are decoded for. Leave it out there."
         )
-
-
-def _known_steps(known: pd.Series | None, states: pd.Index) -> np.ndarray | None:
-    """(T,) the number of each step's known state, -1 where unknown; None if none was given."""
-    if known is None:
-        return None
-    return np.nan_to_num(state_numbers(known, states, "known_states"), nan=-1).astype(np.int64)

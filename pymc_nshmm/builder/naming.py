@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
+from pymc_nshmm.builder.known import known_alone
 from pymc_nshmm.builder.near_symmetry import NearSymmetry
 from pymc_nshmm.builder.recipe import Built
 from pymc_nshmm.spec.columns import Column
@@ -38,7 +39,7 @@ def check_order_by(order_by: Hashable, columns: list[Column]) -> None:
 def check_told_apart(model: pm.Model, built: Built, named: pd.Index) -> None:
     """Raise if some renumbering moves a named state and leaves the posterior much as it is."""
     recipe, states = built.recipe, built.recipe.dynamics.states
-    pinned = np.isin(np.arange(len(states)), [] if built.known is None else built.known)
+    pinned = known_alone(built.known, len(states))
     # The default priors are the same for all states, so only the user's need a test.
     has_own_priors = bool(recipe.priors) or callable(recipe.dynamics.durations)
     near = cache(lambda: NearSymmetry(model, recipe))

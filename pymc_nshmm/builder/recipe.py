@@ -80,7 +80,7 @@ class Built:
     values : mapping
         For each column, (T,) floats: labels as codes, NaN where missing.
     known : ndarray or None
-        (T,) known states, -1 where unknown.
+        (T,) known states, -1 where unknown; or a (T, N) mask of the possible states.
     sequence_column, known_column : hashable or None
         The columns of these data that held the ids and the known states.
     left_out : mapping
