@@ -95,7 +95,7 @@ def test_waits_keep_the_time_of_day_unasked():
 
 def test_a_new_subjects_feed_weighs_the_population_by_its_readings():
     transitions, means = np.array([[0.9, 0.1], [0.2, 0.8]]), np.array([0.0, 2])
-    priors = {"transitions": transitions, "initial": [0.5, 0.5], "y_covariance": np.ones((2, 1, 1))}
+    priors = {"transitions": transitions, "initial": [0.5, 0.5], "y_variance": [1.0, 1.0]}
     priors |= {"y_mean": means, "switching_ID_sd": 2 * (1 - np.eye(2))[..., None]}
     fitted = fit("(1 | ID)", DATA.drop(columns="x"), durations="geometric", priors=priors)
     y = np.r_[np.tile([-0.5, 2.5], 8), 1.0, 1.0]  # a subject that switches at every step
