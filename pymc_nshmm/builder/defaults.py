@@ -33,7 +33,7 @@ _FAMILY_OF_PARAMETER = {
 _RESERVED = {
     *("z", "initial", "weights", "transitions", "duration", "chain", "draw", "time", "sequence"),
     *("state", "next_state", "group", "channel", "other_channel", "lag", "lagged_channel"),
-    *("covariate", "sequence_time", "component"),
+    *("covariate", "sequence_time"),
 }
 _SUFFIXES = {
     *("mean", "variance", "covariance", "squared_scale", "scale", "nu", "shape", "concentration"),
@@ -181,7 +181,8 @@ def choose_likelihoods(
     scales = {columns: _measure(columns, values, timeline) for columns in groups}
     keys = {key for columns, family in groups.items() for key in family.priors(scales[columns])}
     wanted = [str(group[0].name) if len(group) == 1 else "y" for group in groups]
-    names = _variable_names(wanted, _SUFFIXES | keys)
+    reserved = _RESERVED.union(*(family.coords for family in groups.values()))
+    names = _variable_names(wanted, _SUFFIXES | keys, reserved)
     return tuple(
         Likelihood(
             name, family, columns, scales[columns], lags if family.real_valued else 0, covariates
@@ -196,13 +197,13 @@ def _supports_covariance(readings: np.ndarray, n_states: int) -> bool:
     return len(complete) >= ROWS_PER_CHANNEL * n_states * readings.shape[1]
 
 
-def _variable_names(wanted: list[str], suffixes: set[str]) -> list[str]:
+def _variable_names(wanted: list[str], suffixes: set[str], reserved: set[str]) -> list[str]:
     """Keep each column's name unless netCDF, PyMC or another variable rules it out."""
     wanted = [name.replace("/", "_").replace("::", "_").strip("_ ") or "y" for name in wanted]
     derived = {f"{name}_{suffix}" for name in [*wanted, "duration"] for suffix in suffixes}
     names: list[str] = []
     for name in wanted:
-        while name in _RESERVED or name in derived or name in names:
+        while name in reserved or name in derived or name in names:
             name += "_reading"
         names.append(name)
     return names

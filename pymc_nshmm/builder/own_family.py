@@ -13,6 +13,7 @@ from pytensor.graph.basic import Variable
 from pymc_nshmm.builder.families import Call, Family, Prior, is_count
 from pymc_nshmm.builder.priors import Priors
 from pymc_nshmm.spec.emissions.circular import CIRCULAR
+from pymc_nshmm.spec.evaluate import evaluate
 
 EXAMPLE = "lambda mu, b: pm.Laplace.dist(mu, b)"
 
@@ -22,7 +23,8 @@ def own_family(function: Callable[..., Variable]) -> Family:
 
     Each argument is a parameter with one value per state. Its prior is in `build_model`'s
     ``priors``, or else is the argument's default. But an argument named ``shift`` is the effect of
-    covariates, and 0 without them.
+    covariates, and 0 without them. If it only moves the distribution along the line, it is in the
+    readings' units, and takes the effect of lags too.
     """
     arguments = dict(inspect.signature(function).parameters)
     takes_shift = arguments.pop("shift", None) is not None
@@ -53,14 +55,35 @@ def own_family(function: Callable[..., Variable]) -> Family:
             f"arguments, as {EXAMPLE} does. Write any other model by hand."
         )
     discrete = "int" in example.dtype
+    location = _location(distribution, list(arguments)) if takes_shift and not discrete else None
     return Family(
         "custom",
         lambda scales: dict(priors),
         distribution,
         accepts=(lambda values: is_count(abs(values))) if discrete else np.isfinite,
         support="whole numbers" if discrete else "numbers",
+        real_valued=location is not None,
         angle=type(op) in CIRCULAR,
+        level=lambda p, z: p[location][z] if location else None,
     )
+
+
+def _location(distribution: Callable[..., Call], keys: list[str]) -> str | None:
+    """The parameter that moves the distribution along the line just as the shift does, if any."""
+    readings = np.array([-0.7, 0.3, 2.1])
+
+    def density(moved: str, distance: float) -> np.ndarray:
+        values = {key: np.full(3, 0.5 + distance * (key == moved)) for key in [*keys, "shift"]}
+        parameters = {key: pt.constant(value) for key, value in values.items()}
+        variable = distribution(parameters, slice(None), parameters["shift"]).unnamed()
+        return evaluate([pm.logp(variable, readings + distance)], {})[0]
+
+    def is_location(key: str) -> bool:
+        # Far enough to meet any bound of censoring or truncation.
+        moved = [density(key, distance) for distance in (-1e9, 1e9)]
+        return bool(np.isfinite(moved).all() and np.allclose(moved, density(key, 0), atol=1e-4))
+
+    return next(filter(is_location, keys), None) if is_location("shift") else None
 
 
 class _Given(Call):

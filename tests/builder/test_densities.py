@@ -10,6 +10,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_nshmm as ns
+from pymc_nshmm.builder.own_family import own_family
 from pymc_nshmm.distributions.wrapped_cauchy import WrappedCauchy
 from pymc_nshmm.spec.emissions.emission import Ahead
 from pymc_nshmm.spec.emissions.summaries import state_marginals, state_means
@@ -250,3 +251,17 @@ def test_refusals(options, message):
     data = pd.DataFrame({"y": np.random.default_rng(0).gamma(2, 1, T), "x": X})
     with pytest.raises(ValueError, match=message):
         ns.build_model(data if "covariates" in options else data["y"], 2, **options)
+
+
+@pytest.mark.parametrize(
+    ("function", "is_location"),
+    [
+        (laplace, True),
+        (lambda nu, mu, shift: pm.StudentT.dist(nu, mu + shift), True),
+        (lambda mu, shift: pm.Normal.dist(mu + 2 * shift), False),
+        (lambda mu, shift: pm.LogNormal.dist(mu + shift), False),
+        (lambda mu, shift: pm.Censored.dist(pm.Normal.dist(mu + shift), None, 100), False),
+    ],
+)
+def test_only_a_location_family_takes_lags(function, is_location):
+    assert own_family(function).real_valued == is_location

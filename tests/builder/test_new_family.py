@@ -35,7 +35,7 @@ NEW = {
     "mixture": ({"components": 2, "lags": 1}, lambda y: y),
     "tied": ({"covariance": "tied", "lags": 1}, lambda y: y),
     "own": (
-        {"emissions": lambda shift, mu=SHARE, s=SHARE: pm.Logistic.dist(mu + shift, s)},
+        {"emissions": lambda shift, mu=SHARE, s=SHARE: pm.Logistic.dist(mu + shift, s), "lags": 1},
         lambda y: y,
     ),
 }
