@@ -76,7 +76,7 @@ def _location(distribution: Callable[..., Call], keys: list[str]) -> str | None:
         values = {key: np.full(3, 0.5 + distance * (key == moved)) for key in [*keys, "shift"]}
         parameters = {key: pt.constant(value) for key, value in values.items()}
         variable = distribution(parameters, slice(None), parameters["shift"]).unnamed()
-        return evaluate([pm.logp(variable, readings + distance)], {})[0]
+        return evaluate([pm.logp(change_dist_size(variable, 3), readings + distance)], {})[0]
 
     def is_location(key: str) -> bool:
         # Far enough to meet any bound of censoring or truncation.
