@@ -10,11 +10,11 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.inference import ChainDraws
+from pymc_nshmm.posterior.feed_effects import NewSubject, with_population_effects
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.future import Future
 from pymc_nshmm.posterior.groups import Groups
 from pymc_nshmm.posterior.new_steps import NewSteps, read_stamps
-from pymc_nshmm.posterior.new_subject import NewSubject, with_population_effects
 from pymc_nshmm.posterior.readings import all_emissions, draws_for
 from pymc_nshmm.spec.emissions.emission import Ahead, Emission, pushed
 from pymc_nshmm.spec.evaluate import Values
