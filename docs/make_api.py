@@ -26,6 +26,7 @@ GROUPS = {
         "stays",
         "stay_distributions",
         "transition_probabilities",
+        "effects",
     ],
     "Looking ahead": ["forecast", "remaining_time", "LiveFilter"],
     "Checking and comparing": [
@@ -38,6 +39,8 @@ GROUPS = {
         "plot_states",
         "plot_durations",
         "plot_transitions",
+        "plot_emissions",
+        "plot_effects",
         "plot_forecast",
         "plot_residuals",
         "state_colors",

@@ -7,9 +7,12 @@ from pymc_nshmm.distributions import InverseWishart, MarkovChain, SemiMarkovChai
 from pymc_nshmm.many import sample_many
 from pymc_nshmm.plots.canvas import state_colors
 from pymc_nshmm.plots.dynamics import plot_durations, plot_transitions
+from pymc_nshmm.plots.effects import plot_effects
+from pymc_nshmm.plots.emissions import plot_emissions
 from pymc_nshmm.plots.forecast import plot_forecast
 from pymc_nshmm.plots.residuals import plot_residuals
 from pymc_nshmm.plots.states import plot_states
+from pymc_nshmm.posterior.effects import effects
 from pymc_nshmm.posterior.forecast import forecast
 from pymc_nshmm.posterior.labels import relabel
 from pymc_nshmm.posterior.live import LiveFilter
@@ -37,11 +40,14 @@ __all__ = [
     "build_model",
     "check_stays",
     "compute_log_likelihood",
+    "effects",
     "forecast",
     "marginalize",
     "most_likely_path",
     "one_step_scores",
     "plot_durations",
+    "plot_effects",
+    "plot_emissions",
     "plot_forecast",
     "plot_residuals",
     "plot_states",

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.patches import Patch
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from matplotlib.transforms import offset_copy
 
 from pymc_nshmm.posterior.fit import Fit
@@ -66,16 +67,18 @@ def grid_of_panels(
     require_panels(axes, count)
     rows = ceil(count / most_columns)
     columns = ceil(count / rows)
+    each = each if count > 1 else (1.3 * each[0], 1.15 * each[1])
     made = panels(axes, (rows, columns), (1 + each[0] * columns, 0.4 + each[1] * rows))
     for spare in made[count:]:
         spare.remove()
     return made[:count]
 
 
-def state_patches(states: pd.Index) -> list[Patch]:
-    """A legend's entry for each state."""
-    colors = state_colors(len(states))
-    return [Patch(color=c, label=str(name)) for c, name in zip(colors, states, strict=True)]
+def state_patches(states: pd.Index, titled: bool = False) -> list[Patch]:
+    """A legend's entry for each state. Numbers get the word "state", unless the legend has it."""
+    prefix = "state " if states.dtype.kind in "iu" and not titled else ""
+    pairs = zip(state_colors(len(states)), states, strict=True)
+    return [Patch(color=color, label=f"{prefix}{name}") for color, name in pairs]
 
 
 def state_legend(axes: np.ndarray, states: pd.Index, beside: int, room: int) -> None:
@@ -84,7 +87,7 @@ def state_legend(axes: np.ndarray, states: pd.Index, beside: int, room: int) -> 
     With more states than that panel has `room` for, it goes under the last, in rows. Beside a
     panel it would push the panels apart and flatten them.
     """
-    patches = state_patches(states)
+    patches = state_patches(states, titled=len(states) <= room)
     if len(states) <= room:
         place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
         axes[beside].legend(handles=patches, title="state", frameon=False, **place)
@@ -114,6 +117,14 @@ def label_ticks(ax: Axes, labels: Any, width: float) -> None:
     style: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     stride = ceil(len(names) * LEGEND_ROW * 0.8 / width)
     ax.set_xticks(range(0, len(names), stride), names[::stride], **(style if crowded else {}))
+
+
+def log_axis(ax: Axes, which: str) -> None:
+    """Make the "x" or "y" axis logarithmic, with plain numbers at its ticks."""
+    ax.set(**{f"{which}scale": "log"})
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def _legend_shape(handles: list[Any], width: float) -> tuple[int, int]:

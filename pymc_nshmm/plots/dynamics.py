@@ -6,9 +6,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator
 
-from pymc_nshmm.plots.canvas import DATA, INK, grid_of_panels, label_ticks, panels, state_colors
+from pymc_nshmm.plots.canvas import (
+    DATA,
+    INK,
+    grid_of_panels,
+    label_ticks,
+    log_axis,
+    panels,
+    state_colors,
+)
 from pymc_nshmm.posterior.stay_lengths import stay_distributions
 from pymc_nshmm.posterior.transitions import transition_probabilities
 
@@ -156,10 +164,8 @@ def _draw_stays(panel: Axes, own: xr.Dataset, color: np.ndarray, prob: float, lo
     highest = np.nanmax([heights.max(), own["probability"].max()])
     if log:
         lowest = heights[heights > 0].min(initial=highest / 100)
-        panel.set(xscale="log", yscale="log", ylim=(lowest / 5, highest * 5))
-        panel.set_xlim(0.8, lengths[-1] + 0.5)
-        panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        panel.xaxis.set_minor_formatter(NullFormatter())
+        log_axis(panel, "x")
+        panel.set(yscale="log", ylim=(lowest / 5, highest * 5), xlim=(0.8, lengths[-1] + 0.5))
     else:
         panel.set(ylim=(0, 1.5 * highest), xlim=(0.5, lengths[-1] + 0.5))
         panel.xaxis.set_major_locator(MaxNLocator("auto", integer=True))

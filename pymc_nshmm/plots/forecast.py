@@ -19,13 +19,13 @@ from pymc_nshmm.plots.canvas import (
     state_legend,
     steps_of,
 )
-from pymc_nshmm.posterior.angles import wrapped
 from pymc_nshmm.posterior.coordinates import storable_values
 from pymc_nshmm.posterior.fit import Fit, MaxDraws, interval
 from pymc_nshmm.posterior.forecast import forecast, forecast_name
 from pymc_nshmm.posterior.new_steps import NewSteps, items_of
 from pymc_nshmm.posterior.readings import readings
 from pymc_nshmm.posterior.states import mean_probabilities
+from pymc_nshmm.spec.emissions.circular import wrapped
 from pymc_nshmm.spec.emissions.emission import Emission
 
 BANDS = {0.9: "#D5D5D5", 0.5: "#A5A5A5"}
