@@ -9,13 +9,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from pymc_nshmm.builder.pooling import (
-    LENGTH_SD,
-    SHAPE_SD,
-    STEPS_PER_STAY,
-    pooled_concentrations,
-    pooled_parameter,
-)
+from pymc_nshmm.builder.pooling import pooled_concentrations, pooled_parameter
 from pymc_nshmm.builder.priors import Priors
 from pymc_nshmm.checks import check_first_stay
 from pymc_nshmm.distributions import MarkovChain, SemiMarkovChain, TransitionWeights
@@ -32,49 +26,40 @@ class _DurationParameters:
     ----------
     typical : float
         The prior's mean stay.
-    stays : ndarray or None
-        With groups, (groups,) a guess at each one's number of stays in a state.
+    grouped : bool
     """
 
     priors: Priors
     typical: float
-    stays: np.ndarray | None
+    grouped: bool
 
     def length(self, key: str) -> Any:
         """A parameter that is measured in steps."""
         if self._is_pooled(key):
             # Wide, so that the other groups decide where one with few stays falls back.
-            return self._pooled(
-                key, LENGTH_SD, pm.LogNormal, mu=np.log(self.typical) / 1.5, sigma=1.5
-            )
+            median = self.typical ** (2 / 3)
+            return self._declare(key, "length", pm.LogNormal, mu=np.log(median), sigma=1.5)
         # The density vanishes at 0: a state that always lasts one step only mops up noise's shape.
-        return self._plain(key, pm.Gamma, alpha=3.0, beta=3 / self.typical)
+        return self._declare(key, "length", pm.Gamma, alpha=3.0, beta=3 / self.typical)
 
     def log_length(self, key: str) -> Any:
         """The logarithm of one."""
-        prior = {"mu": np.log(self.typical) / 2, "sigma": 2.5}
-        if self._is_pooled(key):
-            return self._pooled(key, LENGTH_SD, pm.Normal, **prior)
-        return self._plain(key, pm.Normal, **prior)
+        return self._declare(key, "log length", pm.Normal, mu=np.log(self.typical) / 2, sigma=2.5)
 
     def shape(self, key: str, **prior: float) -> Any:
         """A positive parameter with no unit, and a Gamma prior."""
-        if self._is_pooled(key):
-            return self._pooled(key, SHAPE_SD, pm.Gamma, **prior)
-        return self._plain(key, pm.Gamma, **prior)
+        return self._declare(key, "shape", pm.Gamma, **prior)
 
     def _is_pooled(self, key: str) -> bool:
-        return self.stays is not None and f"duration_{key}" not in self.priors.given
+        return self.grouped and f"duration_{key}" not in self.priors.given
 
-    def _plain(self, key: str, family: Any, **prior: Any) -> Any:
-        dims = ("state",) if self.stays is None else ("group", "state")
-        return self.priors.declare(f"duration_{key}", dims, family, **prior)
-
-    def _pooled(self, key: str, scale: float, family: Any, **prior: Any) -> Any:
-        """The groups' parameters, about a centre that has this prior."""
-        name, is_positive = f"duration_{key}", family is not pm.Normal
+    def _declare(self, key: str, kind: str, family: Any, **prior: Any) -> Any:
+        """The parameter with this prior; or the groups' parameters, about a centre that has it."""
+        name, dims = f"duration_{key}", ("group", "state") if self.grouped else ("state",)
+        if not self._is_pooled(key):
+            return self.priors.declare(name, dims, family, **prior)
         centre = self.priors.declare(f"{name}_pooled", ("state",), family, **prior)
-        return pooled_parameter(name, self.priors, centre, scale, is_positive, np.array(self.stays))
+        return pooled_parameter(name, self.priors, centre, kind)
 
 
 DURATIONS: dict[str, Callable[[_DurationParameters], Any]] = {
@@ -147,11 +132,8 @@ class Dynamics:
         if n_states == 1:
             return MarkovChain("z", initial=np.ones(1), transitions=np.ones((1, 1)), **shared)
 
-        stays = None
         if self.group is not None:
             shared["group"] = _groups(self.group, values, timeline)
-            steps = np.bincount(shared["group"], minlength=len(model.coords["group"]))
-            stays = steps / STEPS_PER_STAY
         if isinstance(priors.given.get("initial"), str):
             priors.declared.append("initial")
             shared["initial"] = priors.given["initial"]
@@ -180,7 +162,7 @@ class Dynamics:
             durations = self.durations()
         else:
             durations = DURATIONS[self.durations](
-                _DurationParameters(priors, self.typical_stay, stays)
+                _DurationParameters(priors, self.typical_stay, self.group is not None)
             )
         return SemiMarkovChain(
             "z",

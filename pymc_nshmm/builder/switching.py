@@ -5,13 +5,14 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from pymc_nshmm.builder.design import Design
-from pymc_nshmm.builder.pooling import STEPS_PER_STAY
 from pymc_nshmm.builder.predictor import Predictor
 from pymc_nshmm.spec.inputs import Covariate
 from pymc_nshmm.spec.timeline import Timeline
 
 # One sd of a covariate may multiply the odds of a move by about exp(this).
 SLOPE_SCALE = 2.0
+# A guess at the steps of data per stay in one state. It shapes only the sampler's coordinates.
+STEPS_PER_STAY = 50
 
 
 def switching_predictor(design: Design, allowed: np.ndarray) -> Predictor:

@@ -3,11 +3,9 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 import pytest
 
 import pymc_nshmm as ns
-from pymc_nshmm.builder.pooling import PartlyCentred
 from pymc_nshmm.spec.evaluate import evaluate
 from pymc_nshmm.spec.model_spec import read_model
 from pymc_nshmm.spec.symmetry import Symmetry
@@ -16,24 +14,14 @@ from tests.posterior.tiny import prior_trace
 FRAME = pd.DataFrame({"y": np.random.default_rng(0).normal(size=60), "g": np.arange(60) // 5 % 3})
 
 
-@pytest.mark.parametrize("log", [True, False])
-def test_the_transform_inverts_and_has_its_jacobian(log):
-    transform, value = PartlyCentred(np.array([0.0, 30.0]), log), pt.vector()
-    parents, point = (np.array([1.0, -2.0]), np.array([0.3, 2.0])), {value: [0.7, -1.1]}
-    back = transform.backward(value, *parents)
-    np.testing.assert_allclose(transform.forward(back, *parents).eval(point), point[value])
-    slopes = pt.grad(back.sum(), value).eval(point)
-    np.testing.assert_allclose(transform.log_jac_det(value, *parents).eval(point), np.log(slopes))
-
-
 @pytest.mark.parametrize("durations", ["weibull", "poisson", "lognormal", "geometric"])
 def test_groups_keep_their_variables_and_need_no_parents_in_a_trace(durations):
     model = ns.build_model(FRAME, 3, group="g", durations=durations)
     parents = [
-        v.name for v in model.free_RVs if v.name.endswith(("_pooled", "_sd", "_concentration"))
+        v.name for v in model.free_RVs if v.name.endswith(("_pooled", "_spread", "_concentration"))
     ]
     pooled = [name.removesuffix("_pooled") for name in parents if name.endswith("_pooled")]
-    assert len(parents) == 2 * len(pooled) > 0
+    assert pooled
     for name in pooled:
         assert model[name] in model.free_RVs
         assert model.named_vars_to_dims[name][:2] == ("group", "state")
