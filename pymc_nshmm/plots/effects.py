@@ -147,7 +147,7 @@ def _grid(fit: Fit, name: Hashable, choice: CycleChoice) -> tuple[pd.Index, bool
     if len(distinct) <= FEW_VALUES or seen.dtype.kind != "f":
         picked = np.unique(np.linspace(0, len(distinct) - 1, POINTS).round().astype(int))
         are_labels = len(distinct) <= FEW_VALUES or name in inputs.of_group
-        return pd.Index(distinct[picked]), are_labels, None
+        return pd.Index(pd.to_numeric(distinct[picked], downcast="integer")), are_labels, None
     high = covariate.high if covariate.period is None else covariate.low + covariate.period
     return pd.Index(np.linspace(covariate.low, high, POINTS)), False, covariate.period
 

@@ -24,7 +24,7 @@ from pymc_nshmm.spec.emissions.summaries import state_means
 from pymc_nshmm.spec.evaluate import Values
 
 # By default there are as many draws, within these limits, as take about this many steps of stays.
-FEWEST_DRAWS, MOST_DRAWS, BUDGET = 100, 1000, 10**8
+FEWEST_DRAWS, MOST_DRAWS, BUDGET = 100, 500, 4 * 10**7
 # Roughly how many steps a stay is followed for, if its cycle is no longer.
 STEPS_FOLLOWED = 300
 # Draws are taken in batches that hold about this many numbers.
@@ -62,7 +62,7 @@ def effects(
     unit : str or Timedelta, optional
         For dated steps, the unit of "mean_stay", such as "h". By default one step.
     max_draws : int or "all", optional
-        By default 1,000, and as few as 100 for a long cycle.
+        By default at most 500, and as few as 100 for a long cycle.
     progressbar, model
         As in `state_probabilities`.
 

@@ -140,7 +140,9 @@ def _fold(totals: np.ndarray, by_age: np.ndarray, block: Block) -> None:
         folded = by_age[:whole].reshape(-1, period, by_age.shape[1]).sum(axis=0)
         folded[: len(by_age) - whole] += by_age[whole:]
         by_age = folded
-    totals[(block.ages[:period, None] - 1) % period, block.which] += by_age
+    rows = (block.ages[:period] - 1) % period
+    all_running = len(block.which) == totals.shape[1]
+    totals[rows if all_running else np.ix_(rows, block.which)] += by_age
 
 
 def _visits(kernel: np.ndarray, lengths: np.ndarray, initial: np.ndarray) -> np.ndarray:

@@ -53,8 +53,8 @@ def stays(
     DataFrame
         Per stay: "sequence" if there are ids, "state", its first and last stamps "start" and
         "end", "length", "censored" if the data cut it off, and the mean "probability" of
-        its state. Per state: "occupancy" (the share of steps), "n_stays" and "mean_stay" (the mean
-        of the model's `stay_distributions`), each with "_lower" and "_upper".
+        its state. Per state: "occupancy" (the share of steps), "n_stays" and "mean_stay" (the
+        posterior median of the model's mean length), each with "_lower" and "_upper".
 
         Per period and state, from posterior paths that are cut at the period's edges, so that a
         stay which straddles two periods counts in both: "occupancy", "time_in_state", "n_stays",
@@ -105,4 +105,6 @@ def _summary(
     columns = with_interval("occupancy", occupancies, bounds)
     columns |= with_interval("n_stays", n_stays, bounds)
     columns |= with_interval("mean_stay", means * step, bounds)
+    # A Weibull shape near 0 gives so long a mean stay that its posterior has no finite mean.
+    columns["mean_stay"] = np.median(means, axis=0) * step
     return pd.DataFrame(columns, fit.states)

@@ -219,3 +219,23 @@ def test_formulas_give_the_fitted_shifts_and_ids_their_own_effects():
     logits = np.log(moves[:, 0, 1] / moves[:, 0, 0])
     (own,) = pm.draw([pm.do(model, values)["switching_id"]], mode="FAST_COMPILE")
     assert logits[0] - logits[1] == pytest.approx(own[0, 0, 1, 0])
+
+
+def test_plain_groups_design_matrices_and_stated_periods():
+    angle, matrices = np.arange(48) * np.pi / 3, np.array([TRANSITIONS, np.ones((3, 3)) / 3])
+
+    def options(log_odds):
+        with pm.Model() as model:
+            group, shifts = np.arange(48) // 40, log_odds()
+            z = ns.MarkovChain("z", np.ones(3) / 3, matrices, group=group, log_odds=shifts)
+            pm.Normal("y", pm.Normal("mu", shape=3)[z], 1, observed=np.zeros(48))
+        return {"idata": trace(mu=[[0.0, 1, 2]]), "model": model}
+
+    waves = options(lambda: pm.Data("X", np.c_[np.sin(angle), np.cos(angle)]) @ SLOPES[:2])
+    with pytest.warns(UserWarning, match="sine waves"):
+        found = ns.effects(at={"X": np.zeros((2, 2)), "group": [1, 0]}, **waves)
+    np.testing.assert_allclose(found["transition"].squeeze(), matrices[::-1])
+    counted = options(lambda: shift(pm.Data("t", np.arange(48.0)), np.array(0.8)))
+    found = ns.effects(at={"t": 4}, cycle={"t": 6}, **counted)
+    expected = ns.effects(counted["idata"], {"hour": 4, "x": 0.8}, model=written("markov")[0])
+    np.testing.assert_allclose(found["occupancy"], expected["occupancy"])

@@ -90,3 +90,12 @@ def test_intervals_match_enumeration():
 def test_bad_periods_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         summary(**options)
+
+
+def test_one_wild_draw_does_not_move_the_mean_stay():
+    with pm.Model() as model:
+        durations = pm.Weibull.dist(pm.HalfNormal("shape", shape=2), 5.0)
+        z = ns.SemiMarkovChain("z", [0.5, 0.5], 1 - np.eye(2), durations, shape=12)
+        pm.Normal("y", z, 0.1, observed=PATH)
+    table = ns.stays(trace(shape=[[1.0, 1]] * 4 + [[0.05, 1]]), summary=True, model=model)
+    np.testing.assert_allclose(table["mean_stay"], -1 / np.expm1(-1 / 5))
