@@ -30,7 +30,7 @@ from pymc_nshmm.spec.emissions.emission import Emission
 from pymc_nshmm.spec.emissions.summaries import Marginal, state_marginals
 
 MOST_CHANNELS, MOST_COLUMNS, PANEL = 16, 4, (3.9, 2.8)
-DRAWS, POINTS, FEWEST_BINS, MOST_BINS = 100, 200, 12, 50
+DRAWS, POINTS, FEWEST_BINS, MOST_BINS = 40, 200, 12, 50
 # Readings go on a log axis if their 99th percentile is this many times their median.
 HEAVY_SKEW = 8
 # Counts with at most this many values get a marker each.
@@ -76,7 +76,7 @@ def plot_emissions(
     ax : Axes or sequence of Axes, optional
         One for each channel.
     max_draws : int or "all", optional
-        By default at most 100.
+        By default at most 40.
     progressbar, model
         As in `state_probabilities`.
 
