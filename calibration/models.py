@@ -193,6 +193,48 @@ def mixed(copies: int) -> dict[str, Any]:
     return {"negative binomial mean": mean, "geometric p": p, "mu": mu[:, 0], "sigma": sigma}
 
 
+def shifted(copies: int) -> dict[str, Any]:
+    _, copy, lengths = _copies(copies, [18, 12])
+    x = 1.5 * np.sin(np.arange(len(copy)) / 2)
+    slope = pm.Normal("slope", 0, 0.7, shape=(copies, 2))
+    rate, scale = pm.Gamma("rate", 4, 1.5, shape=copies), pm.Gamma("scale", 6, 1.5, shape=copies)
+    stays = [pm.Poisson.dist(rate), pm.Weibull.dist(1.5, scale)]
+    pi, shifts = pm.Dirichlet("pi", np.full((copies, 2), 2.0)), slope[copy] * x[:, None]
+    z = ns.SemiMarkovChain(
+        "z", pi, 1 - np.eye(2), stays, log_odds=shifts, lengths=lengths, group=copy
+    )
+    heading = pm.VonMises("heading", [3.0, 0.0], 6, shape=(copies, 2))
+    pm.VonMises("y", heading[copy, z], 2.0, observed=_data("y", len(copy)))
+    return {
+        "slope first": slope[:, 0],
+        "slope second": slope[:, 1],
+        "Poisson rate": rate,
+        "Weibull scale": scale,
+        "pi": pi[:, 0],
+        "heading": pt.sin(heading[:, 0]),
+    }
+
+
+def hierarchy(copies: int) -> dict[str, Any]:
+    _, copy, lengths = _copies(copies, [10, 10, 10])
+    subject, x = np.arange(len(copy)) // 10 % 3, 2 * np.cos(np.arange(len(copy)))
+    A = pm.Dirichlet("A", np.broadcast_to(2 + 4 * np.eye(2), (copies, 2, 2)))
+    z = ns.MarkovChain("z", [0.5, 0.5], A, lengths=lengths, group=copy)
+    b0, tau = pm.Normal("b0", 0, 0.5, shape=(copies, 2)), pm.HalfNormal("tau", 0.5, shape=copies)
+    raw = pm.Normal("raw", shape=(copies, 3, 2))
+    b = b0[:, None] + tau[:, None, None] * raw
+    mean = pt.constant([-1.0, 1.0])[z] + b[copy, subject, z] * x
+    pm.Normal("y", mean, 0.7, observed=_data("y", len(copy)))
+    return {
+        "b0": b0[:, 0],
+        "tau": tau,
+        "raw": raw[:, 0, 0],
+        "b": b[:, 1, 1],
+        "b spread": b[:, :, 0].var(axis=1),
+        "A": A[:, 0, 0],
+    }
+
+
 DESIGNS = {
     "paper": Design(paper, "Dirichlet-categorical; Poisson stays; `max_duration`"),
     "counts": Design(
@@ -212,7 +254,9 @@ DESIGNS = {
     "ongoing": Design(ongoing, "Uncapped Poisson, Weibull and exponential stays; `first_stay`", 20),
     "mixed": Design(
         mixed,
-        'Gibbs with NUTS; negative binomial and geometric stays; `initial="stationary"`',
+        'NUTS; negative binomial and geometric stays; `initial="stationary"`',
         20,
     ),
+    "shifted": Design(shifted, "NUTS; `log_odds` on Poisson and Weibull stays; angles", 20),
+    "hierarchy": Design(hierarchy, "NUTS; slopes `b0 + tau * raw`, partly centred in tuning", 20),
 }

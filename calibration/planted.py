@@ -25,6 +25,8 @@ READING = "test_conjugate.py::test_parameters_of_the_readings"
 JOINT = "test_joint_distribution.py::test_sweeps_keep_the_joint_distribution"
 PLAN = "test_conjugacy.py::test_claims_table_density_and_means"
 GLIDES = "test_collapsed_metropolis.py::test_glides_alone_match_quadrature"
+EXACT = "test_nuts.py::test_a_transition_keeps_exact_draws_exact"
+DENSITY = "test_hamiltonian.py::test_the_density_is_pymcs_summed_over_paths"
 
 FAULTS = [
     Fault(
@@ -230,5 +232,54 @@ FAULTS = [
         "accepted=1, proposed=1)",
         "accepted=1, proposed=1)\n            state = target.with_path(state, proposal.path)",
         GLIDES,
+    ),
+    Fault(
+        "A step that was split is kept though it cannot be reversed",
+        "step/hamiltonian/nuts.py",
+        "for fewer in range(halvings):",
+        "for fewer in range(0):",
+        "test_nuts.py::test_every_step_that_is_taken_can_be_taken_back",
+    ),
+    Fault(
+        "A trajectory's points are chosen without regard to their energy",
+        "step/hamiltonian/nuts.py",
+        "end.momentum, self.energy - end.energy, end)",
+        "end.momentum, 0.0, end)",
+        f"{EXACT}[funnel]",
+    ),
+    Fault(
+        "Centring an effect lacks its Jacobian",
+        "step/hamiltonian/centring.py",
+        "original.log_density - np.log(widths).sum()",
+        "original.log_density",
+        f"{EXACT}[centred]",
+    ),
+    Fault(
+        "The density with the path summed out lacks the transforms' Jacobians",
+        "step/hamiltonian/density.py",
+        " + sum(jacobians.values())",
+        "",
+        DENSITY,
+    ),
+    Fault(
+        "It leaves out readings whose parameters it does not move",
+        "step/hamiltonian/density.py",
+        "likelihood.add_to(table, values, False)",
+        "pass",
+        DENSITY,
+    ),
+    Fault(
+        "The path is not drawn again after a move that summed it out",
+        "step/moves/hamiltonian.py",
+        "Outcome(redraw_path(target, state, random))",
+        "Outcome(state)",
+        "test_hamiltonian.py::test_the_move_keeps_parameters_and_path_jointly",
+    ),
+    Fault(
+        "Durations are taken for conjugate under `log_odds`",
+        "step/chain_term.py",
+        " or chain.log_odds.size:",
+        ":",
+        "test_hamiltonian.py::test_log_odds_make_the_chain_non_conjugate_but_for_its_first_state",
     ),
 ]

@@ -7,7 +7,6 @@ from scipy.stats import rankdata
 from calibration.models import DESIGNS
 from calibration.ranks import KEPT, uniformity
 from calibration.study import Study
-from pymc_nshmm.step.updates.conjugacy import Conjugacy
 from tests.step.exact import assert_averages, make_step, point_at, run
 
 REPLICATIONS, DRAWS = 160, 4
@@ -27,14 +26,16 @@ def with_switches(study, values):
 @pytest.mark.usefixtures("interpreted")
 @pytest.mark.parametrize("name", DESIGNS)
 def test_sweeps_keep_the_joint_distribution(name):
-    """Variables with no exact update stay at the truth, which keeps it too."""
+    """With no tuning, since a metric that was learnt from the truth would not keep it."""
     study, pairs = Study(DESIGNS[name]), []
     truths = study.simulate(REPLICATIONS // study.copies, seed=0)
-    exact = [variable.name for variable in Conjugacy(study.spec).claimed]
-    step = make_step(study.model, exact, moves=["segment", "path", "site"], sweeps=3)
+    moves = ["path"] if study.spec.structure.has_log_odds else ["segment", "path", "site"]
+    step = make_step(study.model, moves=moves, sweeps=3)
     for seed, truth in enumerate(truths):
         study.observe(truth)
         step.setup_chain(np.random.default_rng(seed), 0, 0)
+        if step.hamiltonian:
+            step.hamiltonian.sampler.max_treedepth, step.hamiltonian.sampler.step_size = 2, 0.1
         draws = run(step, point_at(step, **truth), DRAWS)
         pairs.append([with_switches(study, values) for values in [truth, *draws]])
 

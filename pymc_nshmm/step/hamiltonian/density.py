@@ -18,7 +18,7 @@ from pymc_nshmm.spec.densities import with_observed_values
 from pymc_nshmm.spec.dependence import density_parents, value_parents
 from pymc_nshmm.spec.evaluate import Values, substitute
 from pymc_nshmm.spec.guarded_gradient import guard_gradient
-from pymc_nshmm.spec.transformed import Transformed, has_moving_bounds
+from pymc_nshmm.spec.transformed import Transformed
 from pymc_nshmm.step.hamiltonian.nuts import LogDensity, Point
 from pymc_nshmm.step.hamiltonian.sampler import Sampler
 from pymc_nshmm.step.state import Layout
@@ -61,7 +61,6 @@ class Density:
             self._example = self._transformed.to_point(self.variables, conjugacy.example)
         self.layout = Layout([model.rvs_to_values[v] for v in self.variables], self._example)
         self._untransformed = Layout(self.variables, conjugacy.example)
-        self._with_moving_bounds = {v for v in self.variables if has_moving_bounds(v, model)}
         self._function: Callable[..., list[np.ndarray]] | None = None
         # Kernels compute the log emissions that no position changes, once for each trajectory.
         self._fixed = {
@@ -85,15 +84,16 @@ class Density:
         return Sampler(tune, angles=self.entries(angles), effects=effects, scales=scales, **options)
 
     def position(self, values: Values, known: Point | None = None) -> np.ndarray:
-        """The position of `values`. A variable that has not changed keeps its place in `known`."""
+        """The position of `values`.
+
+        A variable that has not changed keeps its place in `known`, so its bounds must not have.
+        """
         point = self.layout.unflatten(known.position) if known else {}
         old = self.values(known) if known else {}
         for variable in self.variables:
             name, transform = variable.name, self.model.rvs_to_transforms[variable]
             key = self.model.rvs_to_values[variable].name
-            # Bounds may have moved with other variables, under a value that has not.
-            is_kept = known and old[name].tobytes() == values[name].tobytes()
-            if is_kept and variable not in self._with_moving_bounds:
+            if known and old[name].tobytes() == values[name].tobytes():
                 continue
             if type(transform) in FORWARD:
                 point[key] = FORWARD[type(transform)](transform, values[name])

@@ -63,6 +63,8 @@ class Hamiltonian(Move, WithSamplingState):
         super().__init__(target)
         self.density, self.sampler, self.repeats = density, sampler, 1
         self.latest: tuple[np.ndarray, Point] | None = None
+        claimed, free = target.conjugacy.claimed, target.spec.model.free_RVs
+        self._inexact = target.layout.entries(v for v in free if v not in claimed)
         self.transitions: list[Transition] = []
 
     def __call__(self, state: GibbsState, random: Randomness) -> Outcome:
@@ -108,7 +110,11 @@ class Hamiltonian(Move, WithSamplingState):
         return self.latest[1]
 
     def _position(self, state: GibbsState) -> np.ndarray:
-        return self.density.position(self.target.values(state), self.latest and self.latest[1])
+        known = None
+        # Most transforms run slowly, and exact updates leave their variables and bounds alone.
+        if self.latest and (self.latest[0] == state.parameters)[self._inexact].all():
+            known = self.latest[1]
+        return self.density.position(self.target.values(state), known)
 
     def _stuck(self, point: Point) -> SamplingError:
         density = self.density

@@ -1,12 +1,13 @@
 """Move variables that have no conjugate update uphill, while searching for a start."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from pytensor.graph.basic import Variable
 from scipy.optimize import minimize
 
 from pymc_nshmm.spec.evaluate import Values
+from pymc_nshmm.spec.transformed import has_moving_bounds
 from pymc_nshmm.step.hamiltonian.density import Density
 from pymc_nshmm.step.hamiltonian.nuts import LogDensity, Point
 
@@ -19,27 +20,27 @@ class Optimiser:
     """A few L-BFGS steps on some `variables` of a `density`, with all else held."""
 
     def __init__(self, density: Density, variables: Sequence[Variable]) -> None:
-        self.density, self.variables = density, variables
+        self.density = density
+        # A variable moves with its bounds, though its transformed value is held.
+        self.moved = [v for v in density.variables if v in variables or has_moving_bounds(v, density.model)]
         self.groups = [density.entries([variable]) for variable in variables]
         self.entries = density.entries(variables)
 
-    def improve(self, values: Values, path: np.ndarray | None) -> None:
-        """Put better values into `values`: given a (T,) path, or with None summing it out."""
+    def improve(self, values: Values, path: np.ndarray) -> None:
+        """Put better values into `values`: given a (T,) path."""
         with np.errstate(all="ignore"):
             position = self.density.position(values)
             for offsets in self._offsets(path):
                 density = self.density.given(values, offsets)
                 if (start := density(position)).is_finite():
                     best = self.density.values(self._climb(density, start))
-                    values.update({v.name: best[v.name] for v in self.variables})
+                    values.update({v.name: best[v.name] for v in self.moved})
                     return
 
-    def _offsets(self, path: np.ndarray | None) -> list[np.ndarray | None]:
+    def _offsets(self, path: np.ndarray) -> Iterator[np.ndarray]:
         """Log emissions that allow only the path; and, should it be impossible, those near it."""
-        if path is None:
-            return [None]
         differs = path[:, None] != np.arange(self.density.conjugacy.spec.n_states)
-        return [np.where(differs, -penalty, 0.0) for penalty in (np.inf, CHANGE_PENALTY)]
+        return (np.where(differs, -penalty, 0.0) for penalty in (np.inf, CHANGE_PENALTY))
 
     def _climb(self, density: LogDensity, start: Point) -> Point:
         scales, best = self._scales(density, start), start

@@ -67,7 +67,7 @@ class SearchSpace:
     features : (T, F) array
         The readings as numbers, to cluster.
     optimised : list of Variable
-        The parameters with a gradient and no exact update, but for those of priors.
+        The parameters with a gradient and no exact update, of the chain or the readings.
     optimises_emissions : bool
         Whether the readings' distributions have any of those.
     ordered : list of Variable
@@ -81,11 +81,7 @@ class SearchSpace:
         self.features = features(spec)
         self.chain_parents = value_parents(spec.chain_inputs)
         emission_parents = set().union(*map(density_parents, spec.dependents))
-        # The scale of a hierarchy would shrink without end, to where its density is infinite.
-        of_priors = set().union(
-            *map(density_parents, set(spec.model.free_RVs) - {spec.path, *spec.missing})
-        )
-        fitted = (self.chain_parents | emission_parents) - of_priors - {*target.conjugacy.claimed}
+        fitted = (self.chain_parents | emission_parents) - {*target.conjugacy.claimed}
         self.optimised = (
             [v for v in target.density.variables if v in fitted] if target.density else []
         )
