@@ -1,10 +1,11 @@
-"""The step method: a Gibbs sampler over a hidden path and its conjugate parameters.
+"""The step method: a Gibbs sampler over a hidden path and its parameters.
 
 =================  ==========================================================================
 `state`            `GibbsState`: where one chain is, as plain arrays that are never changed
 `target`           `Target`: the posterior. It makes new states, and gives their densities
 `moves/`           `Move`: a function from a state and random numbers to the next state
 `updates/`         Which parameters have an exact draw given the path, and those draws
+`hamiltonian/`     NUTS for the rest, on their density with the path summed out
 `starts/`          The search for a first state, and one numbering of states for all chains
 `gibbs`            `SemiMarkovGibbs`, which runs a list of moves for PyMC
 `assignment`       Which variables it claims from PyMC

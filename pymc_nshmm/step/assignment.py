@@ -1,5 +1,6 @@
-"""Which variables the step method claims when `pm.sample` asks."""
+"""Which variables the step method claims when `pm.sample` asks, and which it then owns."""
 
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 import pymc as pm
@@ -8,6 +9,8 @@ from pytensor.graph.basic import Variable
 from pymc_nshmm.distributions.chain_rv import ChainRV
 from pymc_nshmm.spec.model_spec import free_paths, read_model
 from pymc_nshmm.step.hamiltonian.block import without_exact_update
+from pymc_nshmm.step.hamiltonian.density import Density
+from pymc_nshmm.step.target import Target
 from pymc_nshmm.step.starts.validity import (
     check_chain,
     check_priors,
@@ -70,3 +73,46 @@ def claims(variable: Variable, has_gradient: bool) -> bool:
     if has_gradient and variable in without_exact_update(conjugacy):
         return not needs_pymc_nuts(running_sample_call())
     return variable in conjugacy.claimed
+
+
+def by_gradient(target: Target) -> list[Variable]:
+    """The variables that only the Hamiltonian move can update."""
+    block = target.density.variables if target.density else []
+    return [variable for variable in block if variable not in target.conjugacy.claimed]
+
+
+def owned_variables(
+    target: Target, wanted: Sequence[Variable | str] | None, ceded: Collection[Variable]
+) -> list[Variable]:
+    """A step's variables: those `wanted` or, by default, all that it can update but the `ceded`."""
+    spec, conjugacy, model = target.spec, target.conjugacy, target.spec.model
+    chosen = [
+        model[v] if isinstance(v, str) else model.values_to_rvs.get(v, v)
+        for v in wanted or conjugacy.claimed + [v for v in by_gradient(target) if v not in ceded]
+    ]
+    possible = conjugacy.claimed + (by_gradient(target) if spec.path in chosen else [])
+    if unclaimed := [str(v) for v in chosen if v not in possible]:
+        raise ValueError(
+            f"`vars` holds {', '.join(unclaimed)}, for which SemiMarkovGibbs has no exact update. "
+            "It can move such a variable only if that has a gradient and `vars` holds the path. "
+            "Leave them out, and PyMC's own samplers take them."
+        )
+    # No other sampler can take imputed readings, or a variable with one possible value.
+    chosen += spec.missing + conjugacy.determined
+    return [variable for variable in model.free_RVs if variable in chosen]
+
+
+def owned_density(target: Target, owned: Collection[Variable]) -> Density | None:
+    """The density of the variables that a step's Hamiltonian move updates, if it needs one."""
+    if target.density is None or set(by_gradient(target)).isdisjoint(owned):
+        return None
+    moved = [variable for variable in target.density.variables if variable in owned]
+    return target.density if moved == target.density.variables else Density(target.conjugacy, moved)
+
+
+def use_nuts_options(call: SampleCall, target: Target, owned: Collection[Variable]) -> None:
+    """Take the call's options for the Hamiltonian move, unless PyMC will build a NUTS of its own."""
+    values = target.spec.model.rvs_to_values
+    left = {values[variable] for variable in by_gradient(target) if variable not in owned}
+    if left <= variables_with_a_step() and not needs_pymc_nuts(call):
+        call.mark_nuts_options_used()

@@ -36,7 +36,7 @@ from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.model_spec import free_paths
 from pymc_nshmm.spec.transformed import has_moving_bounds
-from pymc_nshmm.step.assignment import claims, conjugacy_for_step, needs_pymc_nuts
+from pymc_nshmm.step.assignment import by_gradient, claims, conjugacy_for_step, needs_pymc_nuts, owned_density, owned_variables, use_nuts_options
 from pymc_nshmm.step.hamiltonian.density import Density
 from pymc_nshmm.step.jacobian import Jacobian
 from pymc_nshmm.step.moves import MOVES
@@ -100,9 +100,9 @@ class SemiMarkovGibbs(BlockedStep):
 
     Conjugate parameters are drawn given the path, and other continuous ones move by the no-U-turn
     sampler with the path summed out. `pm.sample` assigns it by itself, passes on `target_accept`,
-    and gives any variable without a gradient to PyMC's own samplers. To
-    set its options, pass an instance as ``step=``, or ``semi_markov_gibbs={"sweeps": 10}``.
-    Wherever it is listed, it finds each chain's start before they run, and ends each draw.
+    and gives any variable without a gradient to PyMC's own samplers. Wherever it is listed among
+    them, it finds each chain's start before they run, and ends each draw. To set its options,
+    pass an instance as ``step=``, or ``semi_markov_gibbs={"sweeps": 10}``.
 
     Parameters
     ----------
@@ -180,37 +180,17 @@ class SemiMarkovGibbs(BlockedStep):
     def _read_model(self) -> None:
         """Split the free variables into `owned` and `others`, and precompute all that is fixed."""
         model, conjugacy = self.model, conjugacy_for_step(self.model)
-        spec = conjugacy.spec
-        self.target = target = Target(conjugacy)
-        block = target.density.variables if target.density else []
-        by_gradient = [v for v in block if v not in conjugacy.claimed]
-        wanted = [
-            model[v] if isinstance(v, str) else model.values_to_rvs.get(v, v)
-            for v in self._wanted
-            or conjugacy.claimed + [v for v in by_gradient if v not in self._ceded]
-        ]
-        possible = conjugacy.claimed + (by_gradient if spec.path in wanted else [])
-        if unclaimed := [str(v) for v in wanted if v not in possible]:
-            raise ValueError(
-                f"`vars` holds {', '.join(unclaimed)}, for which SemiMarkovGibbs has no exact "
-                "update, and no gradient with the path summed out. Leave them out, and PyMC's own "
-                "samplers take them."
-            )
-        # No other sampler can take imputed readings, or a variable with one possible value.
-        wanted += spec.missing + conjugacy.determined
-        self.owned = [v for v in model.free_RVs if v in wanted]
-        self.others = [v for v in model.free_RVs if v not in wanted]
+        spec, self.target = conjugacy.spec, (target := Target(conjugacy))
+        self.owned = owned_variables(target, self._wanted, self._ceded)
+        self.others = [v for v in model.free_RVs if v not in self.owned]
         self.vars = [model.rvs_to_values[v] for v in self.owned]
         self.var_names = tuple(v.name for v in self.vars)
         self.moves_path = spec.path in self.owned
 
-        self._by_gradient = [v for v in by_gradient if v in self.owned]
-        self._left_for_nuts = {model.rvs_to_values[v] for v in by_gradient if v in self.others}
-        moved = [v for v in block if v in self.owned] if self._by_gradient else []
-        self._density = None
-        if moved:
-            self._density = target.density if moved == block else Density(conjugacy, moved)
-            target.likelihood.jit = False  # the density computes the log emissions of most states
+        self._by_gradient = [v for v in by_gradient(target) if v in self.owned]
+        self._density = owned_density(target, self.owned)
+        moved = self._density.variables if self._density else []
+        target.likelihood.jit = not moved  # else the density gives the log emissions of each draw
         self._declare_stats()
 
         self.updates = conjugacy.updates([v for v in self.owned if v not in moved])
@@ -261,8 +241,7 @@ class SemiMarkovGibbs(BlockedStep):
             check_storage(self.target, call)
             if self._density:
                 self._density.compile()
-                if self._left_for_nuts <= variables_with_a_step() and not needs_pymc_nuts(call):
-                    call.mark_nuts_options_used()
+                use_nuts_options(call, self.target, self.owned)
         self._starts = Starts(self.target, self._searches and self.moves_path, call)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
