@@ -10,13 +10,13 @@ from pymc_nshmm.distributions.chain_rv import ChainRV
 from pymc_nshmm.spec.model_spec import free_paths, read_model
 from pymc_nshmm.step.hamiltonian.block import without_exact_update
 from pymc_nshmm.step.hamiltonian.density import Density
-from pymc_nshmm.step.target import Target
 from pymc_nshmm.step.starts.validity import (
     check_chain,
     check_priors,
     chosen_values,
     initial_parameters,
 )
+from pymc_nshmm.step.target import Target
 from pymc_nshmm.step.updates.conjugacy import Conjugacy
 from pymc_nshmm.upstream.sample_call import (
     SampleCall,
@@ -111,7 +111,7 @@ def owned_density(target: Target, owned: Collection[Variable]) -> Density | None
 
 
 def use_nuts_options(call: SampleCall, target: Target, owned: Collection[Variable]) -> None:
-    """Take the call's options for the Hamiltonian move, unless PyMC will build a NUTS of its own."""
+    """Take the call's options for the Hamiltonian move, unless PyMC will build its own NUTS."""
     values = target.spec.model.rvs_to_values
     left = {values[variable] for variable in by_gradient(target) if variable not in owned}
     if left <= variables_with_a_step() and not needs_pymc_nuts(call):

@@ -36,8 +36,15 @@ from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.model_spec import free_paths
 from pymc_nshmm.spec.transformed import has_moving_bounds
-from pymc_nshmm.step.assignment import by_gradient, claims, conjugacy_for_step, needs_pymc_nuts, owned_density, owned_variables, use_nuts_options
-from pymc_nshmm.step.hamiltonian.density import Density
+from pymc_nshmm.step.assignment import (
+    by_gradient,
+    claims,
+    conjugacy_for_step,
+    needs_pymc_nuts,
+    owned_density,
+    owned_variables,
+    use_nuts_options,
+)
 from pymc_nshmm.step.jacobian import Jacobian
 from pymc_nshmm.step.moves import MOVES
 from pymc_nshmm.step.moves.collapsed_metropolis import CollapsedMetropolis, TuningState
@@ -65,7 +72,6 @@ from pymc_nshmm.upstream.sample_call import (
     SampleCall,
     model_being_assigned,
     running_sample_call,
-    variables_with_a_step,
 )
 
 # Comparing a path with the pivot costs a pass over it, so only some draws are compared.

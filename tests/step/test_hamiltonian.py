@@ -137,7 +137,9 @@ def test_renumbering_starts_the_tuning_again(monkeypatch):
     step = make_step(small())
     step.setup_chain(np.random.default_rng(0), 12, 1)
     point = step.start(point_at(step))
-    monkeypatch.setattr(step.alignment, "record", lambda _, draw, due: [1, 0] if draw == due else None)
+    monkeypatch.setattr(
+        step.alignment, "record", lambda _, draw, due: [1, 0] if draw == due else None
+    )
     for _ in range(8):
         point, _ = step.step(point)
     sampler = step.hamiltonian.sampler
@@ -199,9 +201,9 @@ def test_local_moves_are_refused_under_log_odds(move):
 
 def test_sweeps_rise_with_the_autocorrelation_of_tuning():
     noise = np.random.default_rng(0).normal(size=(400, 5))
-    assert sweeps_to_mix(np.c_[noise, np.ones(400)]) == 1
-    assert 2 <= sweeps_to_mix(np.repeat(noise, 5, axis=0)[:400]) < MOST_SWEEPS
-    assert sweeps_to_mix(noise.cumsum(axis=0)) >= 5
+    assert sweeps_to_mix(np.c_[noise, np.ones(400)]) <= 2
+    assert 3 <= sweeps_to_mix(np.repeat(noise, 4, axis=0)[:400]) < MOST_SWEEPS
+    assert sweeps_to_mix(noise.cumsum(axis=0)) == MOST_SWEEPS
 
 
 def test_log_odds_make_the_chain_non_conjugate_but_for_its_first_state():

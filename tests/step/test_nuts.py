@@ -71,7 +71,9 @@ def test_a_transition_keeps_exact_draws_exact(name):
     after = np.array([sampler.draw(density, density(x), rng).point.position for x in before.T]).T
     assert (after[1] != before[1]).mean() > 0.5
     first, second = to_uniforms(after) - 0.5
-    assert_averages(np.c_[first, second, first * second, first**2, second**2], [0, 0, 0, 1 / 12, 1 / 12])
+    assert_averages(
+        np.c_[first, second, first * second, first**2, second**2], [0, 0, 0, 1 / 12, 1 / 12]
+    )
 
 
 def test_every_step_that_is_taken_can_be_taken_back():
@@ -102,7 +104,9 @@ def test_a_wall_is_reported_as_a_divergence_and_costs_few_gradients():
 def skewed_normal(size, correlated=True):
     """A normal whose scales differ by millions, and its precision."""
     rng = np.random.default_rng(size)
-    root = (np.eye(size) + correlated * 2 * rng.normal(size=(size, size))) * np.logspace(-3, 3, size)
+    root = (np.eye(size) + correlated * 2 * rng.normal(size=(size, size))) * np.logspace(
+        -3, 3, size
+    )
     precision = root.T @ root
     return lambda x: Point(x, -x @ precision @ x / 2, -precision @ x), precision
 

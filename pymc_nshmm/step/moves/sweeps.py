@@ -14,7 +14,9 @@ from pymc_nshmm.step.target import Target
 from pymc_nshmm.step.updates.update import Update
 
 FEWEST_TO_JUDGE, LAGS = 100, 6
-TIME_PER_DRAW = 2.2  # sweeps; estimates of the longest time are about this even if all are 1.5
+# The autocorrelation times, in draws, that are aimed at. A short run understates that of a location
+# with a long tail, so its aim is the lower.
+TIME_OF_LOCATIONS, TIME_OF_SPREADS = 1.3, 2.2
 MOST_SWEEPS = 8
 
 
@@ -48,7 +50,8 @@ def sweeps_to_mix(draws: np.ndarray) -> int:
     series = np.hstack([ranks, np.abs(ranks) - np.abs(ranks).mean(axis=0)])
     covariances = [(series[lag:] * series[:-lag]).sum(axis=0) for lag in range(1, LAGS + 1)]
     times = 1 + 2 * np.sum(covariances, axis=0) / ((series**2).sum(axis=0) + 1e-9)
-    return int(np.clip(np.ceil(times.max(initial=1) / TIME_PER_DRAW), 1, MOST_SWEEPS))
+    aims = np.repeat([TIME_OF_LOCATIONS, TIME_OF_SPREADS], ranks.shape[1])
+    return int(np.clip(np.ceil((times / aims).max(initial=1)), 1, MOST_SWEEPS))
 
 
 def acceptance_stats() -> list[str]:

@@ -22,7 +22,9 @@ class Optimiser:
     def __init__(self, density: Density, variables: Sequence[Variable]) -> None:
         self.density = density
         # A variable moves with its bounds, though its transformed value is held.
-        self.moved = [v for v in density.variables if v in variables or has_moving_bounds(v, density.model)]
+        self.moved = [
+            v for v in density.variables if v in variables or has_moving_bounds(v, density.model)
+        ]
         self.groups = [density.entries([variable]) for variable in variables]
         self.entries = density.entries(variables)
 
