@@ -255,20 +255,6 @@ def viterbi(chain: LogChain, log_emissions: np.ndarray) -> np.ndarray:
 # durations have groups, on triples. Its matrix changes from step to step.
 
 
-def _shifted_row(log_odds: float, log_weights: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """(N + 1,): the log probabilities of moving to each state, and last of staying.
-
-    `log_odds` is the unshifted logit of the hazard. Infinite shifts that are equal cancel.
-    """
-    shifts = np.where(log_weights > -np.inf, shifts, -np.inf)
-    if log_odds == -np.inf or (log_weights == -np.inf).all():
-        return np.append(np.full(len(shifts), -np.inf), 0.0)
-    top = shifts.max()
-    terms = log_weights + np.subtract(shifts, top, out=np.zeros(len(shifts)), where=shifts != top)
-    logit = np.inf if log_odds == np.inf else log_odds + top + log_sum(terms)
-    return np.append(terms - log_sum(terms) - np.logaddexp(0, -logit), -np.logaddexp(0, logit))
-
-
 def switching_start(chain: LogChain, t: int) -> np.ndarray:
     """(G, D, N): the log probability of the group, age and state of a sequence's first stay."""
     g, start = chain.group[t], np.full(chain.table[:, PMF].shape, -np.inf)
@@ -284,18 +270,26 @@ def switching_moves(chain: LogChain, log_odds: np.ndarray, t: int) -> np.ndarray
 
     `log_odds` is (T, N, N or 1). A state that may repeat, Markov or absorbing, moves to itself.
     """
-    groups, _, cap, states = chain.table.shape
-    moves = np.empty((groups, cap, states, states + 1))
-    for g, d, i in np.ndindex(groups, cap, states):
-        weights = chain.weights[chain.group[t], min(d, chain.weights.shape[1] - 1), i]
-        longer = chain.table[g, SURVIVAL, d + 1, i] if d + 1 < cap else -np.inf
-        logit = chain.table[g, PMF, d, i] - longer if longer > -np.inf else np.inf
-        repeats, others = weights[i] > -np.inf, np.where(np.arange(states) == i, -np.inf, weights)
-        row = _shifted_row(-weights[i] if repeats else logit, others, log_odds[t, i])
-        if repeats:
-            row[i], row[-1] = row[-1], -np.inf
-        moves[g, d, i] = row
-    return moves
+    cap, states = chain.table.shape[2:]
+    weights = chain.weights[chain.group[t], np.minimum(np.arange(cap), chain.weights.shape[1] - 1)]
+    own, diagonal = weights.diagonal(axis1=1, axis2=2), np.eye(states, dtype=bool)
+    weights = np.where(diagonal, -np.inf, weights)
+    longer = np.roll(chain.table[:, SURVIVAL], -1, axis=1)
+    longer[:, -1] = -np.inf
+    with np.errstate(invalid="ignore"):
+        logit = np.where(longer > -np.inf, chain.table[:, PMF] - longer, np.inf)
+        logit = np.where(own > -np.inf, -own, logit)
+        shifts = np.where(weights > -np.inf, log_odds[t], -np.inf)
+        top = shifts.max(axis=-1)
+        # Equal shifts cancel, even infinite ones.
+        terms = weights + np.where(shifts == top[..., None], 0.0, shifts - top[..., None])
+        total = log_sum(terms, axis=-1)
+        shares = np.where(terms > -np.inf, terms - total[..., None], -np.inf)
+        logit = np.where(np.isinf(logit), logit, logit + top + total)
+    leave, stay = -np.logaddexp(0, -logit)[..., None], -np.logaddexp(0, logit)[..., None]
+    repeats = (own > -np.inf)[..., None]
+    moves = np.where(diagonal & repeats, stay, shares + leave)
+    return np.concatenate([moves, np.where(repeats, -np.inf, stay)], axis=-1)
 
 
 def switching_forward(

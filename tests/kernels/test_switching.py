@@ -5,7 +5,8 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 from pymc_nshmm import inference
-from pymc_nshmm.inference import ChainStructure, NumericChain
+from pymc_nshmm.inference import ChainDraws, ChainStructure, NumericChain
+from pymc_nshmm.inference.switching import lattice_of
 from pymc_nshmm.kernels import reference
 from pymc_nshmm.kernels.fast import tails
 from pymc_nshmm.kernels.switching.densities import marginal_density, path_density
@@ -202,3 +203,147 @@ def test_gradients_match_finite_differences(kind):
 
     assert_gradients(marginal, case)
     assert_gradients(of_path, case)
+
+
+LONG_TAILS = {
+    "log-normal": (tails.LOG_NORMAL, (3, 1.5)),
+    "narrow log-normal": (tails.LOG_NORMAL, (8, 0.1)),
+    "Weibull": (tails.WEIBULL, (0.4, 30)),
+    "gamma": (tails.GAMMA, (0.5, 3000)),
+    "negative binomial": (NB, (3000, 0.3)),
+    "Poisson": (tails.POISSON, (30_000, 0)),
+}
+
+
+@pytest.mark.parametrize("name", LONG_TAILS)
+def test_an_ongoing_stay_with_no_shift_is_the_unshifted_one(name):
+    case = Shifted([300, 40], *LONG_TAILS[name], states=2, ongoing=True, width=40_000)
+    case.log_odds[:] = 0
+    case.table[:, 0] += np.where(np.arange(340) < 280, 1, -1)
+    chain, plain = case.chain, case.unshifted
+    np.testing.assert_allclose(
+        chain.sequence_log_likelihoods(case.table),
+        plain.sequence_log_likelihoods(case.table),
+        atol=1e-8,
+        rtol=0,
+    )
+    np.testing.assert_allclose(chain.smooth(case.table), plain.smooth(case.table), atol=1e-8)
+    np.testing.assert_array_equal(chain.viterbi(case.table), plain.viterbi(case.table))
+
+
+@pytest.mark.parametrize("name", ["narrow log-normal", "Weibull", "gamma", "negative binomial"])
+def test_strided_ages_give_the_sum_over_every_age(name):
+    case = Shifted([12], *LONG_TAILS[name], states=2, ongoing=True, width=400_000)
+    case.log_odds += 3
+    for path in [[0] * 12, [1] * 7 + [0] * 5]:
+        # The oracle's table ends where the tail no longer counts.
+        assert case.chain.log_density(path) == pytest.approx(case.oracle.log_prior(path), abs=1e-8)
+    assert_gradients(marginal, case)
+
+
+@pytest.mark.parametrize("kind", ["ongoing table, weights by age", "groups", "capped", "markov"])
+@pytest.mark.parametrize("extreme", ["readings", "shifts", "infinite shifts"])
+def test_extremes_underflow_to_no_wrong_answer(kind, extreme):
+    case = Shifted([16], **KINDS[kind] | {"width": 40})
+    if extreme == "infinite shifts":
+        rng = np.random.default_rng(3)
+        case.log_odds += rng.choice([0, np.inf, -np.inf], case.log_odds.shape, p=[0.6, 0.1, 0.3])
+    else:
+        case.table *= 500
+        case.log_odds *= 400 if extreme == "shifts" else 10
+    case.assert_matches_reference()
+    chain, steps = case.chain, np.arange(16)
+    scores = [
+        chain.log_density(path) + case.table[steps, path].sum()
+        for path in [chain.viterbi(case.table), chain.sample_path(case.table, 0)]
+    ]
+    assert -np.inf < scores[1] <= scores[0] + 1e-9
+    assert_gradients(marginal, case)
+
+
+@pytest.mark.parametrize("nats", [20, 80])
+def test_a_dropped_stay_comes_back_when_later_readings_need_it(nats):
+    # No stay in state 0 can begin after the first step, which it explains badly.
+    case = Shifted([40], tails.WEIBULL, (0.8, 4), states=2, width=600)
+    case.log_odds[:, 1] = -np.inf
+    case.table[:] = 0
+    case.table[:20, 0], case.table[20:, 1] = -nats, -nats - 10
+    case.table[0] = 0, -np.inf
+    assert lattice_of(case.chain.parameters, case.table, inference.NOTHING_KNOWN).depth > 75
+    assert case.chain.viterbi(case.table).tolist() == [0] * 40
+    wanted = case.oracle.log_prior([0] * 40) - 19 * nats
+    assert case.chain.log_likelihood(case.table) == pytest.approx(wanted, abs=1e-9)
+
+
+def test_impossible_readings_name_their_step():
+    case = Shifted([30], tails.GAMMA, (2, 3), states=2, ongoing=True)
+    case.log_odds[:] = -np.inf
+    case.table[5, 1] = case.table[20, 0] = -np.inf
+    assert case.chain.log_likelihood(case.table) == -np.inf
+    with pytest.raises(inference.ImpossibleDataError, match="at step 20"):
+        case.chain.smooth(case.table)
+
+
+@pytest.mark.parametrize("family", [(tails.LOG_NORMAL, (2.5, 1)), (tails.POISSON, (40, 0))])
+def test_the_stays_that_are_followed_do_not_grow_with_the_series(family):
+    def stays_per_step(steps):
+        case = Shifted([steps], *family, ongoing=True)
+        case.log_odds[steps // 2] = 30
+        case.table = 2 * case.table + 4 * np.eye(3)[case.chain.simulate(0)]
+        lattice = lattice_of(case.chain.parameters, case.table, inference.NOTHING_KNOWN)
+        return (lattice.until - np.arange(steps)).mean()
+
+    assert stays_per_step(30_000) < 1.3 * stays_per_step(3000) < 250
+
+
+@kinds
+def test_a_feed_follows_the_filter(kind):
+    case = Shifted([25], **KINDS[kind])
+    case.table *= 6
+    chain, group = case.chain, case.inputs[3]
+    draws, filtered = ChainDraws([chain, chain]), chain.filter(case.table)
+    head = NumericChain.from_inputs(
+        case.structure, *case.inputs[:3], group[:9], [9], log_odds=case.log_odds[:9]
+    )
+    resumed = draws.after_sequence([head.filter_state(case.table[:9])] * 2, 0)
+    for now, first in [(draws.new_sequence(), 0), (resumed, 9)]:
+        for t in range(first, 25):
+            now = draws.advance(now, case.table[[t, t]], group[t], case.log_odds[[t, t]])
+            np.testing.assert_allclose(draws.probabilities(now), filtered[t], atol=1e-12)
+
+
+@kinds
+def test_futures_and_waits_match_enumeration(kind):
+    case, rng = Shifted([5], **KINDS[kind]), np.random.default_rng(0)
+    case.table[2:] = 0
+    paths, posterior = case.oracle.posterior(case.table)
+    group = case.inputs[3]
+    head = NumericChain.from_inputs(
+        case.structure, *case.inputs[:3], group[:2], [2], log_odds=case.log_odds[:2]
+    )
+    p, now = head.parameters, head.filter_state(case.table[:2])
+    groups, shifts = group[None, 2:], case.log_odds[None, 2:]
+    futures = inference.simulate_forward(p, now, groups, 6000, rng, shifts)
+    assert_frequencies(paths[:27, 2:], posterior.reshape(9, 27).sum(axis=0), futures[:, 0])
+    for targets, over in [
+        (inference.NO_TARGETS, paths[:, 1:] != paths[:, [1]]),
+        (np.arange(3) == 1, paths[:, 1:] == 1),
+    ]:
+        waits = inference.simulate_waits(p, now, groups, targets, 6000, rng, shifts)
+        wanted = posterior @ np.maximum.accumulate(over, axis=1)
+        np.testing.assert_allclose((waits <= np.arange(4)).mean(axis=0), wanted, atol=0.027)
+        assert not np.isnan(waits).any()
+    with pytest.raises(ValueError, match="needs their values at the new steps"):
+        inference.simulate_forward(p, now, groups, 1, rng)
+
+
+@kinds
+def test_hazards_under_a_shift_are_the_references(kind):
+    case = Shifted([2], **KINDS[kind])
+    p, g = case.chain.parameters, case.inputs[3][1]
+    wanted = np.exp(reference.switching_moves(case.reference, case.log_odds, 1))[g, :4, :, :3]
+    log_factor, shares = inference.exit_shares(p, case.log_odds[1])
+    ages = np.minimum(np.arange(len(wanted)), shares.shape[1] - 1)
+    logits = inference.hazard_logits(p, len(wanted))[g].T
+    moves = inference.shifted_hazards(logits, log_factor[g, ages])[..., None] * shares[g, ages]
+    np.testing.assert_allclose(moves, wanted * (1 - np.eye(3)), atol=1e-12)

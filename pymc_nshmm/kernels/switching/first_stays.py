@@ -13,6 +13,7 @@ import numpy as np
 
 from pymc_nshmm.kernels.fast.durations import PMF, SURVIVAL, fill_table, table_width
 from pymc_nshmm.kernels.fast.gradient import STEP, durations_gradient
+from pymc_nshmm.kernels.fast.memory import require_room
 from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters, group_at
 from pymc_nshmm.kernels.fast.tails import (
     GAMMA,
@@ -23,9 +24,9 @@ from pymc_nshmm.kernels.fast.tails import (
     log_overshoot,
 )
 from pymc_nshmm.kernels.fast.wide import from_float, from_log, over, plus, times, to_float
-from pymc_nshmm.kernels.jit import kernel, loop, stage
+from pymc_nshmm.kernels.jit import kernel, loop, stage, vectorised
 from pymc_nshmm.kernels.switching.far_ages import hazard_logit, log_survival
-from pymc_nshmm.kernels.switching.hazards import constant_hazard, odds_from_table
+from pymc_nshmm.kernels.switching.hazards import NO_COUNT, constant_hazard, fresh, odds_from_table
 
 # Ages that are listed within a standard deviation of the stay's length, and at most below its mean.
 DENSITY, MOST_DENSITY = 16.0, 4096.0
@@ -147,6 +148,25 @@ def _basis(width: int) -> np.ndarray:
     return basis
 
 
+@vectorised
+def _interpolate(values: np.ndarray, basis: np.ndarray, out: np.ndarray) -> None:
+    """Add to `out`, (width,), the polynomial that has these `values` at the points."""
+    for point in range(POINTS):
+        value, polynomial = values[point], basis[point]
+        for seen in range(out.size):
+            out[seen] += value * polynomial[seen]
+
+
+@vectorised
+def _project(counts: np.ndarray, basis: np.ndarray, out: np.ndarray) -> None:
+    """The transpose of `_interpolate`: turn `counts`, (width,), into counts at the points."""
+    for point in range(POINTS):
+        total, polynomial = 0.0, basis[point]
+        for seen in range(counts.size):
+            total += counts[seen] * polynomial[seen]
+        out[point] = total
+
+
 @stage
 def _far_values(
     family: int, shift: int, row: np.ndarray, age: int, stride: float, width: int, out: np.ndarray
@@ -170,8 +190,8 @@ def _fill_state(p: Parameters, first: FirstStays, h: int, i: int) -> None:
         first.sizes[h, i, COLUMNS],
     )
     ages, strides, masses = first.ages[h, i], first.strides[h, i], first.masses[h, i]
-    table = np.empty((3, table_width(p, columns + 1)))
-    fill_table(p, i, row, table)
+    table = np.empty((3, table_width(fresh(p), columns + 1)))
+    fill_table(fresh(p), i, row, table)
     odds_from_table(table, first.odds[h, i, :columns])
     for k in range(near):
         first.offsets[h, i, k] = ages[k] - 1
@@ -182,11 +202,10 @@ def _fill_state(p: Parameters, first: FirstStays, h: int, i: int) -> None:
             first.offsets[h, i, k] = offset = columns + (k - near) * first.width
             _far_values(family, shift, row, ages[k], strides[k], first.width, values)
             masses[k] = from_log(values[POINTS])
-            for seen in range(first.width):
-                logit = 0.0
-                for point in range(POINTS):
-                    logit += values[point] * basis[point, seen]
-                first.odds[h, i, offset + seen] = from_log(logit) if logit < np.inf else np.inf
+            odds = first.odds[h, i, offset : offset + first.width]
+            _interpolate(values, basis, odds)
+            for seen in range(odds.size):
+                odds[seen] = from_log(odds[seen]) if odds[seen] < np.inf else np.inf
     whole = 0.0
     for k in range(count):
         whole = plus(whole, masses[k])
@@ -215,6 +234,8 @@ def first_stays(p: Parameters, width: int, depth: float) -> FirstStays:
                 _list_ages(p, i, own, depth, width, size, row[:0], own[:0])
                 most = max(most, size[COUNT])
                 room = max(room, size[COLUMNS] + (size[COUNT] - size[NEAR]) * width)
+    if room:  # the odds and their counts, in units of (T, N) arrays
+        require_room(p, 1, 2.0 * found * room / p.group.size)
     shape = (sizes.shape[0], states, most)
     ages, strides, odds = np.zeros(shape, np.int64), np.zeros(shape), np.zeros((*shape[:2], room))
     first = FirstStays(
@@ -245,13 +266,11 @@ def _add_far_gradient(
     counts, up, down = np.empty(POINTS + 1), np.empty(POINTS + 1), np.empty(POINTS + 1)
     for k in range(first.sizes[h, i, NEAR], first.sizes[h, i, COUNT]):
         age, stride, offset = first.ages[h, i, k], first.strides[h, i, k], first.offsets[h, i, k]
-        counts[POINTS], size = age_counts[k], abs(age_counts[k])
-        for point in range(POINTS):
-            counts[point] = 0.0
-            for seen in range(width):
-                counts[point] += basis[point, seen] * logit_counts[offset + seen]
-            size += abs(counts[point])
-        if size < 1e-16:
+        _project(logit_counts[offset : offset + width], basis, counts)
+        counts[POINTS], size = age_counts[k], 0.0
+        for count in counts:
+            size += abs(count)
+        if size < NO_COUNT:
             continue
         for n in range(1 if family == POISSON else 2):
             centre = row[n]
@@ -286,7 +305,7 @@ def add_first_stay_gradient(
             width = max(width, first.sizes[h, i, COLUMNS])
             for n in range(durations.shape[2]):
                 durations[h, i, n] = p.durations[first.groups[h], i, n]
-    stays = np.zeros((rows, states, 3, table_width(p, width + 1)))
+    stays = np.zeros((rows, states, 3, table_width(fresh(p), width + 1)))
     for h in range(rows):
         for i in range(states):
             count, near = first.sizes[h, i, COUNT], first.sizes[h, i, NEAR]
@@ -305,7 +324,7 @@ def add_first_stay_gradient(
             if count > near:
                 own = gradient[first.groups[h], i]
                 _add_far_gradient(p, first, h, i, age_counts[h, i], logit_counts[h, i], own)
-    of_starts = Parameters(p.initial, p.weights, durations, *p[3:])
+    of_starts = fresh(Parameters(p.initial, p.weights, durations, *p[3:]))
     near_gradient = durations_gradient(of_starts, stays)
     for h in range(rows):
         for i in range(states):

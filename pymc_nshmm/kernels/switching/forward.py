@@ -89,6 +89,14 @@ def _new_running(p: Parameters, m: Lattice) -> Running:
     )
 
 
+@inlined
+def _weighed(error: float, factor: float, wide: Flag) -> float:
+    """An `error` times a factor. Underflow does not make it zero, which stands for no error."""
+    if error == 0 or factor == 0:
+        return 0.0
+    return with_underflow(times(error, factor, wide), wide)
+
+
 @vectorised
 def _grow_older(
     masses: np.ndarray,
@@ -147,7 +155,7 @@ def _move_in_view(
             error = r.leaving_error[IN_VIEW, classes - 1]
             r.leaving_error[IN_VIEW, classes - 1] = either(error, dropped, wide, best)
         least = m.least_odds[i, min(r.dropped_age[i], m.least_odds.shape[1]) - 1]
-        r.dropped[i] = times(dropped, chances(least, factor, wide)[0], wide)
+        r.dropped[i] = with_underflow(times(dropped, chances(least, factor, wide)[0], wide), wide)
         r.dropped_age[i] += 1
     return kept, either(kept_error, r.dropped[i], wide, best)
 
@@ -182,19 +190,16 @@ def _move_first_stay(
 
 
 @inlined
-def _send_on(m: Lattice, r: Running, t: int, i: int, wide: Flag, best: Flag) -> None:
+def _send_on(m: Lattice, r: Running, t: int, i: int, aged: Flag, wide: Flag, best: Flag) -> None:
     """Share what leaves state i just before step t among the entries into that step."""
+    origins, classes = (1, 1) if aged is None else m.leaving.shape[1:3]
     for j in range(m.entry.shape[1]):
         flow = error = 0.0
-        for origin in range(m.leaving.shape[1] - 1, -1, -1):
-            for c in range(m.leaving.shape[2]):
+        for origin in range(origins - 1, -1, -1):
+            for c in range(classes):
                 share = m.moves.shares[t, c, i, j]
-                if share == 0:
-                    continue
                 own = times(m.leaving[t, origin, c, i], share, wide)
-                own_error = r.leaving_error[origin, c]
-                if own_error != 0:
-                    own_error = with_underflow(times(own_error, share, wide), wide)
+                own_error = _weighed(r.leaving_error[origin, c], share, wide)
                 if origin == ONGOING:
                     flow, error = plus(flow, own, wide), plus(error, own_error, wide)
                 else:
@@ -202,39 +207,54 @@ def _send_on(m: Lattice, r: Running, t: int, i: int, wide: Flag, best: Flag) -> 
                         either(flow, own, wide, best),
                         either(error, own_error, wide, best),
                     )
-        m.entry[t, j] = either(m.entry[t, j], flow, wide, best)
-        r.entry_error[j] = either(r.entry_error[j], error, wide, best)
+        m.entry[t, j] = either(m.entry[t, j] if i else 0.0, flow, wide, best)
+        r.entry_error[j] = either(r.entry_error[j] if i else 0.0, error, wide, best)
+
+
+@inlined
+def _move_merged(
+    p: Parameters, m: Lattice, r: Running, t: int, i: int, wide: Flag
+) -> tuple[float, float]:
+    """As `_move_in_view`, for a state whose stays are followed as one."""
+    odds = m.odds[group_at(m.odds, p.group, t), i, 0]
+    stay, leave = chances(odds, m.moves.factors[i, 0, t], wide)
+    mass, error = times(m.predicted[t - 1, i], m.emissions[i, t - 1], wide), r.predicted_error[i]
+    m.leaving[t, IN_VIEW, 0, i] = times(mass, leave, wide)
+    leaving_error = kept_error = 0.0
+    if error != 0:  # a chance of zero may have underflowed
+        leaving_error = with_underflow(times(error, leave, wide), wide)
+        kept_error = with_underflow(times(error, stay, wide), wide)
+    r.leaving_error[IN_VIEW, 0] = leaving_error
+    return times(mass, stay, wide), kept_error
 
 
 @inlined
 def _move(
-    p: Parameters, m: Lattice, r: Running, sequence: int, t: int, wide: Flag, best: Flag
+    p: Parameters,
+    m: Lattice,
+    r: Running,
+    sequence: int,
+    t: int,
+    aged: Flag,
+    wide: Flag,
+    best: Flag,
 ) -> None:
     """Fill step t's `entry`, and put in its `predicted` the stays that go on from before it."""
     start, stop = p.bounds[sequence], p.bounds[sequence + 1]
     for i in range(m.entry.shape[1]):
-        m.entry[t, i] = r.entry_error[i] = 0.0
-    for i in range(m.entry.shape[1]):
-        for c in range(m.leaving.shape[2]):
-            r.leaving_error[IN_VIEW, c] = r.leaving_error[ONGOING, c] = 0.0
-        if m.merged[i]:
-            odds = m.odds[group_at(m.odds, p.group, t), i, 0]
-            stay, leave = chances(odds, m.moves.factors[i, 0, t], wide)
-            mass = times(m.predicted[t - 1, i], m.emissions[i, t - 1], wide)
-            error = r.predicted_error[i]
-            m.leaving[t, IN_VIEW, 0, i] = times(mass, leave, wide)
-            kept, kept_error = times(mass, stay, wide), 0.0
-            if error != 0:
-                r.leaving_error[IN_VIEW, 0] = with_underflow(times(error, leave, wide), wide)
-                kept_error = with_underflow(times(error, stay, wide), wide)
-        else:
+        if aged is not None:
+            for c in range(m.leaving.shape[2]):
+                r.leaving_error[IN_VIEW, c] = r.leaving_error[ONGOING, c] = 0.0
+        if aged is not None and not m.merged[i]:
             kept, kept_error = _move_in_view(p, m, r, t, i, start + stop - 1, wide, best)
             if m.first_until[sequence, i] >= t:
                 _move_first_stay(m, r, sequence, t - start, t, i, wide)
                 kept = either(kept, r.first_mass[i], wide, best)
                 kept_error = either(kept_error, r.first_error[i], wide, best)
+        else:
+            kept, kept_error = _move_merged(p, m, r, t, i, wide)
         m.predicted[t, i], r.predicted_error[i] = kept, kept_error
-        _send_on(m, r, t, i, wide, best)
+        _send_on(m, r, t, i, aged, wide, best)
 
 
 @stage
@@ -257,7 +277,7 @@ def _begin(p: Parameters, m: Lattice, r: Running, sequence: int, wide: Flag) -> 
             m.first_masses[sequence, i, k], r.first_errors[i, k] = times(mass, share, wide), error
         m.first_until[sequence, i] = p.bounds[sequence + 1] - 1
         if p.cap == NO_CAP:  # the ages that were not listed
-            r.dropped[i] = times(mass, from_log(-m.depth, wide), wide)
+            r.dropped[i] = _weighed(mass, from_log(-m.depth, wide), wide)
             r.dropped_age[i] = first.ages[h, i, count - 1]
         m.entry[start, i] = r.entry_error[i] = 0.0
         m.predicted[start, i] = r.first_mass[i] = mass
@@ -304,7 +324,7 @@ def _prune(
         age, at = t + 1 - r.oldest[i], start + stop - 1 - r.oldest[i]
         mass = times(m.masses[i, at], emission, wide)
         if age <= p.cap:
-            bound = plus(mass, times(r.errors[i, at], emission, wide), wide)
+            bound = plus(mass, _weighed(r.errors[i, at], emission, wide), wide)
             # The dropped stays all leave by the weights of the last age.
             if less(negligible, mass, wide) or (age < classes and bound != 0):
                 if age > m.odds.shape[2]:
@@ -316,7 +336,7 @@ def _prune(
     if m.first_until[sequence, i] > t:
         seen, mass = t + 1 - start, times(r.first_mass[i], emission, wide)
         if seen >= classes and not less(negligible, mass, wide):
-            bound = plus(mass, times(r.first_error[i], emission, wide), wide)
+            bound = plus(mass, _weighed(r.first_error[i], emission, wide), wide)
             _drop(r, i, bound if seen <= p.cap else 0.0, seen, wide, best)
             m.first_until[sequence, i] = t
         elif seen > m.first.width:
@@ -332,10 +352,14 @@ def _forward_sequence(
     log_emissions: np.ndarray,
     sequence: int,
     log_tolerance: float,
+    aged: Flag,
     wide: Flag,
     best: Flag,
 ) -> int:
-    """Returns DONE, another status, or the step at which the readings become impossible."""
+    """Returns DONE, another status, or the step at which the readings become impossible.
+
+    `aged` is None if all states are merged, so that a plain HMM compiles no code for ages.
+    """
     start, stop, states = p.bounds[sequence], p.bounds[sequence + 1], m.entry.shape[1]
     tolerance = from_log(log_tolerance, wide)
     within_state, among_all = from_log(-m.depth, wide), from_log(-4 * m.depth, wide)
@@ -343,7 +367,7 @@ def _forward_sequence(
     _begin(p, m, r, sequence, wide)
     for t in range(start, stop):
         if t > start:
-            _move(p, m, r, sequence, t, wide, best)
+            _move(p, m, r, sequence, t, aged, wide, best)
         # The scale is a state's that can be reached, lest an outlier in another take the digits.
         top = -np.inf
         for i in range(states):
@@ -370,15 +394,14 @@ def _forward_sequence(
             m.emissions[i, t] = emission = times(m.emissions[i, t], unit, wide)
             r.predicted_error[i] = _weighed(r.predicted_error[i], emission, wide)
             error = either(error, r.predicted_error[i], wide, best)
-            if not m.merged[i]:
-                r.dropped[i] = times(r.dropped[i], emission, wide)
+            r.dropped[i] = _weighed(r.dropped[i], emission, wide)
         if error != 0 and not less(error, tolerance, wide):
             return TOO_SHALLOW
         log_likelihood, likelihood = log_likelihood + top, times(likelihood, total, wide)
         if not to_float(likelihood, wide) > 1e-100:  # a log at every step would be slower
             log_likelihood, likelihood = log_likelihood + wide_numbers.to_log(likelihood), 1.0
         for i in range(states):
-            if not m.merged[i] and t + 1 < stop:
+            if aged is not None and not m.merged[i] and t + 1 < stop:
                 mass = times(m.predicted[t, i], m.emissions[i, t], wide)
                 negligible = either(times(mass, within_state, wide), among_all, wide, True)
                 status = _prune(p, m, r, sequence, t, i, negligible, wide, best)
@@ -389,14 +412,6 @@ def _forward_sequence(
             m.until[i, s] = stop - 1
     m.log_likelihoods[sequence] = log_likelihood + wide_numbers.to_log(likelihood)
     return DONE
-
-
-@inlined
-def _weighed(error: float, emission: float, wide: Flag) -> float:
-    """An `error` after a reading. It is zero only if the state is impossible."""
-    if error == 0 or emission == 0:
-        return 0.0
-    return with_underflow(times(error, emission, wide), wide)
 
 
 @kernel
@@ -421,7 +436,14 @@ def _attempt(
         start, stop = p.bounds[sequence], p.bounds[sequence + 1]
         if not fill_moves(p.weights, p.group, p.log_odds, start + 1, stop, m.moves, wide):
             return NEEDS_WIDE
-        status = _forward_sequence(p, m, r, log_emissions, sequence, log_tolerance, wide, best)
+        if m.masses.size:
+            status = _forward_sequence(
+                p, m, r, log_emissions, sequence, log_tolerance, True, wide, best
+            )
+        else:
+            status = _forward_sequence(
+                p, m, r, log_emissions, sequence, log_tolerance, None, wide, best
+            )
         if status != DONE:
             return status
     return DONE

@@ -14,7 +14,9 @@ from pymc_nshmm.kernels.jit import kernel, stage
 from pymc_nshmm.kernels.switching.arithmetic import Flag, plus, times, to_float
 from pymc_nshmm.kernels.switching.backward import Smoothed
 from pymc_nshmm.kernels.switching.first_stays import add_first_stay_gradient
+from pymc_nshmm.kernels.switching.hazards import NO_COUNT, fresh
 from pymc_nshmm.kernels.switching.lattice import IN_VIEW, ONGOING, Lattice
+from pymc_nshmm.kernels.switching.moves import shift_of
 
 type Gradients = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
@@ -40,7 +42,8 @@ def _add_moves(
                             to_float(made, wide) - to_float(share, wide) * out.expected[i, c, t]
                         )
                         weights[g, c, i, j] += excess
-                        log_odds[t, i, j if log_odds.shape[2] > 1 else 0] += excess
+                        if abs(shift_of(p.log_odds, t, i, j)) < np.inf:
+                            log_odds[t, i, j if log_odds.shape[2] > 1 else 0] += excess
 
 
 @kernel
@@ -50,8 +53,8 @@ def _add_durations(p: Parameters, m: Lattice, out: Smoothed, gradient: np.ndarra
     for g in range(counts.shape[0]):
         for i in range(counts.shape[1]):
             for d in range(used, counts.shape[2]):
-                used = d + 1 if counts[g, i, d] != 0 else used
-    stays = np.zeros((counts.shape[0], counts.shape[1], 3, table_width(p, used + 1)))
+                used = d + 1 if abs(counts[g, i, d]) > NO_COUNT else used
+    stays = np.zeros((counts.shape[0], counts.shape[1], 3, table_width(fresh(p), used + 1)))
     for g in range(counts.shape[0]):
         for i in range(counts.shape[1]):
             for d in range(used):
@@ -59,7 +62,7 @@ def _add_durations(p: Parameters, m: Lattice, out: Smoothed, gradient: np.ndarra
                     counts[g, i, d],
                     -counts[g, i, d],
                 )
-    flat, in_view = gradient.reshape(-1), durations_gradient(p, stays).reshape(-1)
+    flat, in_view = gradient.reshape(-1), durations_gradient(fresh(p), stays).reshape(-1)
     for k in range(flat.size):
         flat[k] += in_view[k]
     if out.age_counts.size:
@@ -79,7 +82,7 @@ def no_gradients(p: Parameters) -> Gradients:
 
 @kernel
 def gradients(p: Parameters, m: Lattice, out: Smoothed) -> Gradients:
-    """The gradients in `initial`, `weights`, `durations` and `log_odds`. An exact zero has none."""
+    """The gradients in `initial`, `weights`, `durations` and `log_odds`; 0 at a zero or inf."""
     initial, weights, durations, log_odds = no_gradients(p)
     if m.wide:
         _add_moves(p, m, out, weights, log_odds, True)

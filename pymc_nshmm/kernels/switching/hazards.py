@@ -15,9 +15,18 @@ from pymc_nshmm.kernels.fast.durations import (
 )
 from pymc_nshmm.kernels.fast.parameters import GEOMETRIC, Parameters, absorbing
 from pymc_nshmm.kernels.fast.wide import from_float, from_log, less, over, to_float
-from pymc_nshmm.kernels.jit import inlined, kernel, loop, stage
+from pymc_nshmm.kernels.jit import inlined, kernel, loop, maker, stage
 from pymc_nshmm.kernels.switching.arithmetic import LARGEST_ODDS
 from pymc_nshmm.kernels.switching.far_ages import hazard_logit
+
+# An expected count below this changes no digit of a gradient, and is not worth a table's column.
+NO_COUNT = 1e-16
+
+
+@maker
+def fresh(p: Parameters) -> Parameters:
+    """The chain with fresh first stays, whose duration tables leave out the costly mean stay."""
+    return Parameters(*p[:7], np.bool_(False), *p[8:])  # type: ignore[arg-type]
 
 
 @loop
@@ -43,9 +52,9 @@ def _fill_duration_odds(p: Parameters, state: int, odds: np.ndarray) -> None:
     """`fill_odds` for one state whose stays follow its durations."""
     constant = constant_hazard(p, state)
     width = 1 if constant else odds.shape[2]
-    table = np.empty((3, table_width(p, width + 1)))
+    table = np.empty((3, table_width(fresh(p), width + 1)))
     for g in range(odds.shape[0]):
-        fill_table(p, state, p.durations[g, state], table)
+        fill_table(fresh(p), state, p.durations[g, state], table)
         odds_from_table(table, odds[g, state, :width])
         for d in range(width, odds.shape[2]):
             odds[g, state, d] = odds[g, state, 0]
