@@ -35,9 +35,14 @@ def with_formulas(
     shared, dynamics = formulas.shared, recipe.dynamics
     by_channel = dict.fromkeys(recipe.channel_names, shared) if shared else formulas.by_channel
     of_channels = {name: designs[formula.terms] for name, formula in by_channel.items()}
+    # A column gives way to the variables and the dim of switching.
+    taken = ("switching", "term") if formulas.switching else ()
+    named = [
+        replace(x, name=f"{x.name}_reading") if x.name in taken else x for x in recipe.likelihoods
+    ]
     likelihoods = tuple(
         replace(x, covariates=Covariates.of(x, of_channels, bool(shared), len(dynamics.states)))
-        for x in recipe.likelihoods
+        for x in named
     )
     switching = None
     if formulas.switching:

@@ -73,6 +73,12 @@ def test_an_inserted_step_takes_the_row_before_and_a_cycle_runs_on():
     )
 
 
+def test_a_reading_may_have_a_name_that_switching_takes():
+    frame = FRAME.rename(columns={"y": "switching"})
+    model = build_model(frame, 2, sequence="ID", switching="x", covariates="x")
+    assert {"switching_slope", "switching_reading_slope"} <= set(model.named_vars)
+
+
 def test_refusals():
     frame = FRAME.assign(x=np.where(np.arange(T) == 25, np.nan, X))
     message = r"'x' of switching is missing at 2024-01-02 01:00:00 of sequence 8 \(row 25 "
