@@ -91,10 +91,12 @@ class ShiftedStays:
 
         Nothing is yielded for an absorbing state.
         """
+        if not self._is_left(state):
+            return
         rates, age = self.rates(state), 0
         which, steps, survival = np.arange(len(starts)), starts, np.ones(len(starts))
         held, total_rate = np.zeros((2, len(starts)))
-        while self._is_left(state) and which.size and age < (longest or LONGEST_FOLLOWED):
+        while which.size and age < (longest or LONGEST_FOLLOWED):
             walk = self._walk(steps, max(FIRST_AGES, min(age // 2, BLOCK_SIZE // which.size)))
             ages, entered = age + 1 + np.arange(len(walk)), self._jumps[0][walk]
             odds, further = self._unshifted(state, starts[which], np.append(ages, ages[-1] + 1))

@@ -272,3 +272,25 @@ def test_fixed_shifts_and_sets_of_states_tell_states_apart():
         True,
         False,
     ]
+
+
+def test_transitions_of_one_group_take_its_weights_and_its_shifts():
+    path, group = np.array([0, 1, 0, 0, 2, 2, 1, 0, 1]), np.array([0, 1, 0, 0, 0, 0, 1, 1, 1])
+    weights, log_odds = np.array([WEIGHTS] * 3), X[:, None, None] * SLOPES[0]
+    weights[1:, 0] = [0, 0.8, 0.2]
+    with pm.Model() as model:
+        options = {"group": group, "log_odds": log_odds, "known_states": path}
+        z = ns.SemiMarkovChain("z", INITIAL, weights, DURATIONS, **options)
+        pm.Normal("y", pm.Normal("mu", shape=3)[z], observed=Y)
+    # Group 2 has no step, so it takes the shifts of all three exits.
+    for number, steps in enumerate([[4], [1, 8], [1, 4, 8]]):
+        rows = weights[number, 0] * np.exp(log_odds[steps, 0])
+        result = ns.transition_probabilities(trace(mu=MEANS), group=number, model=model)
+        exact = (rows / rows.sum(axis=1, keepdims=True)).mean(axis=0)
+        np.testing.assert_allclose(result["probability"][0], exact)
+
+
+def test_new_series_are_refused_where_switching_reads_the_observed_one():
+    y = np.random.default_rng(2).normal(size=30)
+    with pytest.raises(ValueError, match="earlier readings"):
+        pm.sample_prior_predictive(2, model=written("markov", x=y[:-1], y=y[1:]).model)

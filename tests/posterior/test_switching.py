@@ -116,3 +116,15 @@ def test_a_new_subjects_feed_weighs_the_population_by_its_readings():
     np.testing.assert_allclose(now, exact, atol=0.1)
     with pytest.raises(ValueError, match="own LiveFilter"):
         live.update({"y": 0.0, "ID": "another"})
+
+
+def test_a_cyclic_column_goes_on_by_itself():
+    data = DATA.assign(x=np.arange(120) % 7)
+    fitted = fit("cosinor(x, period=7)", data, durations="geometric")
+    exact = on(data.assign(y=data["y"].mask(HELD_OUT)), fitted)[HELD_OUT].reshape(2, 12, 2)
+    np.testing.assert_allclose(ns.forecast(steps=12, **fitted)["probability"], exact, atol=1e-9)
+    live = ns.LiveFilter(resume=True, sequence="b", **fitted)
+    np.testing.assert_allclose([live.update(None) for _ in range(12)], exact[1], atol=1e-9)
+    coming = data["x"].to_numpy().reshape(2, 60)[:, 48:55].ravel()
+    stated = ns.remaining_time(future={"x": coming}, steps=7, **fitted)
+    np.testing.assert_array_equal(ns.remaining_time(**fitted), stated)
