@@ -8,7 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.checks import require_count
-from pymc_nshmm.inference import MOST_STAYS, NO_TARGETS, simulate_waits
+from pymc_nshmm.inference import MOST_STAYS, MOST_STEPS, NO_TARGETS, simulate_waits
 from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.forecast import LEADING, by_sequence, count_repeats
@@ -57,7 +57,8 @@ def remaining_time(
     -------
     DataArray
         (chain, draw, sequence) floats; inf where the event never comes. A lone sequence has no
-        such dim. A wait that outlasts 100,000 stays is also inf, with a warning.
+        such dim. A wait that outlasts 100,000 stays, or a million steps under `log_odds`, is also
+        inf, with a warning.
 
     Examples
     --------
@@ -84,8 +85,10 @@ def remaining_time(
         times.append(simulate_waits(chain.parameters, now, groups, targets, repeats, rng, log_odds))
     left = np.reshape(times, (fit.shape[0], -1, len(fit.lengths))) - (until is None)
     if (endless := np.isnan(left)).any():
+        shifted = fit.spec.structure.has_log_odds
+        limit = f"{MOST_STEPS:,} steps" if shifted else f"{MOST_STAYS:,} stays"
         warnings.warn(
-            f"{endless.mean():.2%} of the futures were still waiting after {MOST_STAYS:,} stays, "
+            f"{endless.mean():.2%} of the futures were still waiting after {limit}, "
             "and are reported as inf. Quantiles below that share are unaffected.",
             stacklevel=2,
         )
