@@ -1,7 +1,9 @@
 """A trace matched to its model: the draws to use, one at a time, and the user's labels."""
 
 from collections.abc import Hashable, Iterator
+from contextlib import closing
 from functools import cached_property
+from itertools import islice
 from time import monotonic
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +20,7 @@ from pymc_nshmm.posterior.angles import is_angle, wrapped
 from pymc_nshmm.posterior.chains import DRAWS_PER_CHAIN, ChainComparison
 from pymc_nshmm.posterior.coordinates import along, with_labels
 from pymc_nshmm.posterior.meaning import MISMATCH, REMEDY, check_meaning, warn_of_extra_variables
+from pymc_nshmm.posterior.new_subjects import NewSubjects
 from pymc_nshmm.posterior.pooling import poolable
 from pymc_nshmm.spec.data_key import (
     paths_fit_present_data,
@@ -33,6 +36,8 @@ type MaxDraws = int | Literal["all"] | None
 STEP_BUDGET, FEWEST_DRAWS = 10_000_000, 40
 # Beyond this many steps it also uses at most a tenth, so as to cost less than sampling did.
 LONG_SERIES = 10_000
+# And at most this many where each needs effects of ids that the fit never saw.
+DRAWS_FOR_NEW_IDS = 400
 SECONDS_BEFORE_BAR = 1.0
 
 
@@ -48,7 +53,8 @@ class Fit:
     """Posterior draws, checked against a model and evenly thinned within each chain.
 
     A tool that pools the chains gets those that are not far below the best, in one numbering of
-    the states, and a warning of anything that it should know of them.
+    the states, and a warning of anything that it should know of them. The random effects of ids
+    that the fit never saw are drawn from their readings, and join each draw's values.
 
     Attributes
     ----------
@@ -81,11 +87,17 @@ class Fit:
 
         self._needed = spec.parameters
         check_meaning(idata, self.whole, spec)
+        # `sample_states` stores new ids' effects beside its paths, and both are for one dataset.
+        self._unfitted = spec.unfitted
+        if self._unfitted and paths_fit_present_data(idata, self.model, spec.path):
+            self._unfitted = [v for v in spec.unfitted if v.name not in self.whole]
+        self.whole = self.whole.drop_vars([v.name for v in self._unfitted], errors="ignore")
         if pooled:
             self.whole = poolable(idata, self.whole, spec, self.compare_chains)
         total = self.whole.sizes["chain"] * self.whole.sizes["draw"]
         if max_draws is None:
             affordable = total // 10 if self.n_steps > LONG_SERIES else total
+            affordable = min(affordable, DRAWS_FOR_NEW_IDS) if self._unfitted else affordable
             max_draws = max(min(STEP_BUDGET // self.n_steps, affordable), FEWEST_DRAWS)
         self.thin(total if max_draws == "all" else max_draws)
         warn_of_extra_variables(self.whole, self.model)
@@ -111,7 +123,7 @@ class Fit:
     def load(self, variables: Any) -> None:
         """Include these free variables in each draw's values; the path is never included."""
         for variable in self.model.free_RVs:
-            if variable in variables and variable is not self.spec.path:
+            if variable in variables and variable not in [self.spec.path, *self._unfitted]:
                 self._check(variable.name)
                 draws = self.posterior[variable.name].transpose("chain", "draw", ...)
                 array = draws.to_numpy()
@@ -122,10 +134,30 @@ class Fit:
     @property
     def loaded(self) -> list[str]:
         """The names in each draw's values."""
-        return list(self._arrays)
+        return list(dict.fromkeys([*self._arrays, *(v.name for v in self._unfitted)]))
 
     def values(self, task: str) -> Iterator[Values]:
         """Yield each draw's values, chain by chain, with a progress bar if that takes long."""
+        if any(variable.name not in self._arrays for variable in self._unfitted):
+            self._draw_unfitted()
+        return self._loaded_values(task)
+
+    def _draw_unfitted(self) -> None:
+        """Add the effects of new ids to the draws in use. A fixed seed makes the tools agree."""
+        rng, drawn = np.random.default_rng(0), []
+        # Each chain has its own search for modes, since it may number the states in its own way.
+        with closing(self._loaded_values("Effects of new ids")) as fitted:
+            for _ in range(self.shape[0]):
+                drawn += self._new_subjects.draw(islice(fitted, self.shape[1]), rng)
+        for variable in self._unfitted:
+            effects = np.array([values[variable.name] for values in drawn])
+            self._arrays[variable.name] = effects.reshape(*self.shape, *effects.shape[1:])
+
+    @cached_property
+    def _new_subjects(self) -> NewSubjects:
+        return NewSubjects(self.spec)
+
+    def _loaded_values(self, task: str) -> Iterator[Values]:
         began = monotonic()
         console = Console(stderr=True)
         bar = Progress(console=console, transient=console.is_terminal or console.is_jupyter)
