@@ -8,7 +8,7 @@ import traceback
 from time import perf_counter
 
 from benchmarks import table
-from benchmarks.sections import SECTIONS
+from benchmarks.sections import RECORDINGS, SECTIONS
 
 
 def main():
@@ -19,6 +19,9 @@ def main():
     os.environ["BENCHMARK_QUICK"] = "1" if options.quick else ""
     failed = []
     for name in options.only:
+        if name == "real" and not RECORDINGS:
+            print("real is left as it was: set RECORDINGS to the folder of its data.")
+            continue
         start = perf_counter()
         try:
             rows = list(SECTIONS[name](options.quick))

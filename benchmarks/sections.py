@@ -7,9 +7,11 @@ from time import perf_counter
 
 from benchmarks.agreement import same_numbers, same_pass, same_posterior, slowest_effective_draws
 from benchmarks.launch import call
+from benchmarks.real_models import MODELS
 from benchmarks.table import duration, figure, memory, versus
 
 PLAIN = ["W1", "W2", "W3", "W4, N=4", "W4, N=32", "W5", "U3", "U4"]
+RECORDINGS = os.environ.get("RECORDINGS")  # a folder of real data
 EXPLICIT = ["W1", "W2", "W3", "W5", "U1"]
 
 
@@ -53,6 +55,20 @@ def mixing(quick):
         ours, peer = (call(which, "posterior", name, draws) for which in ("ours", side))
         same_posterior(name, ours, peer)
         yield from _effective(name, ours, other, peer, faster=target)
+
+
+def real(quick):
+    for name in list(MODELS)[: 1 if quick else None]:
+        # The first, short run of each side only fills the caches on disk.
+        for draws in (20, 200 if quick else 1000):
+            ours = call("non_conjugate", "default", name, RECORDINGS, draws)
+            peer = call("non_conjugate", "nutpie", name, RECORDINGS, draws, ours["last"])
+        for work, clock in (("whole call", "whole"), ("sampling", "sampling")):
+            seconds = ours[clock] / ours["ess"], "nutpie", peer[clock] / peer["ess"]
+            yield versus(f"{name}: an effective draw, {work}", *seconds, faster=2)
+        checks = "{whole:.1f} s, {ess:,.0f}, {rhat:.3f}, {divergences}".format
+        work = f"{name}: whole call, least ESS, largest R̂, divergences"
+        yield work, checks(**ours), f"nutpie: {checks(**peer)}", "", "", ""
 
 
 @cache
@@ -136,7 +152,7 @@ def default(quick):
 
 
 def phage(quick):
-    file = os.environ.get("LAMBDA_PHAGE_CSV")
+    file = RECORDINGS and f"{RECORDINGS}/lambda_phage.csv"
     ours, markov = call("ours", "genome", file, ["weibull", "geometric"], 10 if quick else 50)
     name = "Lambda phage" if file else "Simulated stand-in for lambda phage"
     work = f"{name}, Weibull stays with no cap"
@@ -174,7 +190,7 @@ def many(quick):
 SECTIONS = {
     section.__name__: section
     for section in (
-        jobs, sweep, mixing, plain, durations, marginalize, startup,
+        jobs, sweep, mixing, real, plain, durations, marginalize, startup,
         student, million, default, phage, cores, many,
     )
 }  # fmt: skip
