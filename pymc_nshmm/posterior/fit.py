@@ -1,6 +1,6 @@
 """A trace matched to its model: the draws to use, one at a time, and the user's labels."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Generator, Hashable, Iterator
 from contextlib import closing
 from functools import cached_property
 from itertools import islice
@@ -144,7 +144,8 @@ class Fit:
 
     def _draw_unfitted(self) -> None:
         """Add the effects of new ids to the draws in use. A fixed seed makes the tools agree."""
-        rng, drawn = np.random.default_rng(0), []
+        rng = np.random.default_rng(0)
+        drawn: list[Values] = []
         # Each chain has its own search for modes, since it may number the states in its own way.
         with closing(self._loaded_values("Effects of new ids")) as fitted:
             for _ in range(self.shape[0]):
@@ -157,7 +158,7 @@ class Fit:
     def _new_subjects(self) -> NewSubjects:
         return NewSubjects(self.spec)
 
-    def _loaded_values(self, task: str) -> Iterator[Values]:
+    def _loaded_values(self, task: str) -> Generator[Values]:
         began = monotonic()
         console = Console(stderr=True)
         bar = Progress(console=console, transient=console.is_terminal or console.is_jupyter)

@@ -59,7 +59,8 @@ class NewSubjects:
         shapes = self.density.conjugacy.example
         # Variables that are grouped by one column, such as those of two channels, share subjects.
         first_subject: dict[bytes, int] = {}
-        steps, subjects = [], {}
+        steps: list[coo_array] = []
+        subjects = {}
         for variable in self.density.variables:
             rows, effects = spec.unfitted_rows[variable.name], shapes[variable.name]
             if rows.tobytes() not in first_subject:

@@ -44,8 +44,8 @@ def test_the_published_estimates_for_the_elk_lie_in_our_intervals():
         "switch_intercept": logits.isel(row=0),
         "switch_slope": logits.isel(row=1) - logits.isel(row=0),
         "step_mean": posterior["step_km_mean"],
-        "step_sd": posterior["step_km_sd"],
-        "angle_kappa": posterior["angle_kappa"],
+        "step_sd": posterior["step_km_mean"] / np.sqrt(posterior["step_km_shape"]),
+        "angle_kappa": posterior["angle_concentration"],
         "angle_mean": np.array(published["angle_mean"]) + (turn + np.pi) % (2 * np.pi) - np.pi,
         "initial": posterior["initial"],
     }
