@@ -55,6 +55,11 @@ class Likelihood:
             self.family.check(column.name, values[column.name])
         return np.column_stack([values[column.name] for column in self.columns])
 
+    def new_values(self, values: Mapping[Hashable, np.ndarray]) -> dict[Hashable, np.ndarray]:
+        """This likelihood's columns of data that were not fitted, as the fit can read them."""
+        names = (column.name for column in self.columns)
+        return {name: self.family.without_unseen_masses(name, values[name]) for name in names}
+
     def lagged(self, earlier: Any) -> Any:
         """Centre (..., lags * channels) earlier readings, latest first, as features."""
         return earlier - np.tile(self.scales.centre, self.lags)

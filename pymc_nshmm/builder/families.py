@@ -4,6 +4,7 @@ Everything that is special to a family of `build_model` is in its entry of `FAMI
 variants of the normal in `normal_families`, and the user's function in `own_family`.
 """
 
+import warnings
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_nshmm.distributions.inflated import Inflated
 from pymc_nshmm.distributions.wrapped_cauchy import WrappedCauchy
+from pymc_nshmm.upstream.frames import LIBRARIES
 
 # Parameters that one family has and a similar one lacks.
 OPTIONAL_PARAMETERS = ("shape", "nu", "variance", "covariance", "zero_mass", "one_mass", "weights")
@@ -126,16 +128,24 @@ class Family:
         present = values[~np.isnan(values)]
         if not len(refused := present[~self.accepts(present)]):
             return
-        remedy = "Correct the value, or choose another family with emissions=."
-        if refused[0] in self.with_mass:
-            remedy = (
-                "The fitted data had no such value, so no state has a probability of it. Fit with "
-                f"emissions={ {column: self.with_mass[refused[0]]} }, or set it to NaN."
-            )
         raise ValueError(
             f"Column {column!r} has the value {refused[0]:g}, but the {self.name!r} family takes "
-            f"{self.support}. {remedy}"
+            f"{self.support}. Correct the value, or choose another family with emissions=."
         )
+
+    def without_unseen_masses(self, column: Hashable, values: np.ndarray) -> np.ndarray:
+        """New (T,) values, with NaN and a warning for a zero or one that the fit never met."""
+        for point, family in self.with_mass.items():
+            if count := np.count_nonzero(values == point):
+                warnings.warn(
+                    f"Column {column!r} is exactly {point:g} in {count} of the new readings and in "
+                    "none of the fitted ones, so the fit cannot say which state that favours. "
+                    f"They count as missing. Otherwise fit with emissions={ {column: family} }.",
+                    skip_file_prefixes=LIBRARIES,
+                    stacklevel=2,
+                )
+                values = np.where(values == point, np.nan, values)
+        return values
 
 
 def plus(mean: Any, shift: Any) -> Any:

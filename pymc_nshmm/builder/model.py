@@ -274,6 +274,8 @@ def with_data(
         for c in recipe.inputs
     ]
     values = encode(recipe.channels, inputs, table, timeline, recipe.clock, recipe.time_zone)
+    for likelihood in recipe.likelihoods:
+        values |= likelihood.new_values(values)
     unused = [name for name in table.columns if name not in [*values, known_column]]
     check_unused(table, [x for x in unused if x != built.known_column], ids, freq, timeline, built)
     return Built(

@@ -62,7 +62,7 @@ class BuiltEmission(Emission):
             # Objects are searched for text and blanks, which would be most of a live update.
             dtype = None if isinstance(value, Real) else object
             values[column.name] = column.encode(pd.Series([value], dtype=dtype))
-        return self._likelihood.readings(values)[0]
+        return self._likelihood.readings(self._likelihood.new_values(values))[0]
 
     def decode(self, readings: np.ndarray) -> Decoded:
         columns = enumerate(self._likelihood.columns)

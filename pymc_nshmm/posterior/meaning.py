@@ -105,13 +105,14 @@ def _described(role: Role) -> str:
 
 
 def _extra_variables(posterior: xr.Dataset, model: pm.Model) -> list[str]:
-    """The posterior's names that the model lacks, besides imputed and transformed values."""
+    """The posterior's names that the model lacks, but for imputed, transformed and new ids'."""
     return [
         name
         for name in map(str, posterior.data_vars)
         if name not in model.named_vars
         and f"{name.removesuffix('_unobserved')}_unobserved" not in posterior
         and not name.endswith("__")
+        and not (name.endswith("_new") and name.removesuffix("_new") in model.named_vars)
     ]
 
 

@@ -73,13 +73,19 @@ class NewSubjects:
         # (D,) whose each effect is. A position leaves out those of moves that cannot happen.
         self.subject = self.density.position(subjects).astype(np.intp)
         self.steps = vstack(steps).tocsr()  # (B, T) which steps are each subject's
+        self._found: Modes | None = None
 
     def draw(self, draws: Iterable[Values], rng: np.random.Generator) -> Iterator[Values]:
         """Yield the effects for each draw of the fitted parameters, all in one numbering."""
         draws = iter(draws)
         first, size = next(draws), self.subject.size
-        starts = np.vstack([np.zeros(size), rng.standard_normal((STARTS, size))])
-        found = self._climb(first, self.density.given(first), starts, np.ones(starts.shape))
+        # A lone mode is reached from anywhere, so also under another numbering of the states.
+        if self._found is None or len(self._found.positions) > 1:
+            starts = np.vstack([np.zeros(size), rng.standard_normal((STARTS, size))])
+            self._found = self._climb(
+                first, self.density.given(first), starts, np.ones_like(starts)
+            )
+        found = self._found
         for values in itertools.chain([first], draws):
             density = self.density.given(values)
             modes = self._climb(values, density, found.positions, found.scales)

@@ -222,11 +222,12 @@ def test_summaries_of_a_hand_written_censored_variable():
     np.testing.assert_allclose(means["y"][0, :, 0], wanted, atol=4 / 1000**0.5)
 
 
-def test_a_new_zero_needs_a_mass_that_was_fitted():
+def test_a_new_zero_is_missing_unless_a_mass_was_fitted():
     y = np.random.default_rng(0).gamma(2, 1, T)
     new = np.r_[y[:9], 0]
-    with pytest.raises(ValueError, match=r"Fit with emissions=\{'y': 'zero_inflated_gamma'"):
-        ns.with_data(ns.build_model(y, 2, emissions="gamma"), new)
+    with pytest.warns(UserWarning, match=r"missing.*emissions=\{'y': 'zero_inflated_gamma'"):
+        spec = read_model(ns.with_data(ns.build_model(y, 2, emissions="gamma"), new))
+    assert (evaluate([spec.table()], spec.placeholder_values())[0][-1] == 0).all()
     model = ns.with_data(ns.build_model(y, 2, emissions="zero_inflated_gamma"), new)
     spec = read_model(model)
     assert evaluate([spec.table()], spec.placeholder_values())[0][-1] == pytest.approx(np.log(0.5))

@@ -1,5 +1,7 @@
 """Ids that the fit never saw get their effects from their own readings."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -99,3 +101,5 @@ def test_stored_effects_serve_only_the_data_that_they_were_drawn_for(model):
         )
         assert np.array_equal(drawn, stored) == is_reused
     assert drawn.mean() < -0.5
+    with warnings.catch_warnings(action="error"):
+        ns.state_probabilities(idata, model=model)
