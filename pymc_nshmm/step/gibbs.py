@@ -246,7 +246,7 @@ class SemiMarkovGibbs(BlockedStep):
             check_sweeps(self.target, call, [MOVES[name] for name in self.moves])
             check_storage(self.target, call)
             if self._density:
-                self._density.compile()
+                self._density.compile(for_processes=call.cores > 1)
                 use_nuts_options(call, self.target, self.owned)
         self._starts = Starts(self.target, self._searches and self.moves_path, call)
 

@@ -3,12 +3,14 @@
 import copy
 from itertools import product
 
+import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pymc.sampling.mcmc import assign_step_methods
 from pytensor.compile.ops import wrap_py
+from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -16,6 +18,7 @@ import pymc_nshmm as ns
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.evaluate import compile_values, evaluate
 from pymc_nshmm.step.moves.sweeps import MOST_SWEEPS, sweeps_to_mix
+from pymc_nshmm.upstream.precompile import as_chains_receive
 from tests.step.exact import assert_averages, make_step, point_at
 
 pytestmark = pytest.mark.usefixtures("interpreted")
@@ -209,3 +212,12 @@ def test_sweeps_rise_with_the_autocorrelation_of_tuning():
 def test_log_odds_make_the_chain_non_conjugate_but_for_its_first_state():
     conjugate = names(make_step(everything()).target.conjugacy.variables)
     assert conjugate == {"pi", "events"}
+
+
+def test_chains_in_other_processes_find_the_code_in_the_cache():
+    x = pt.dmatrix("x")
+    steps = pt.constant(np.ones((2, 3))[:, :0])
+    function = as_chains_receive(pm.compile([x], pt.concatenate([x, steps], axis=1)))
+    sent = cloudpickle.loads(cloudpickle.dumps(function, protocol=-1))
+    here, there = (numba_funcify_ensure_cache(f.maker.fgraph)[1] for f in (function, sent))
+    assert here == there is not None

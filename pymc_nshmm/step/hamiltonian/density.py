@@ -24,7 +24,7 @@ from pymc_nshmm.step.hamiltonian.sampler import Sampler
 from pymc_nshmm.step.state import Layout
 from pymc_nshmm.step.transforms import FORWARD
 from pymc_nshmm.step.updates.conjugacy import Conjugacy
-from pymc_nshmm.upstream.precompile import precompile
+from pymc_nshmm.upstream.precompile import as_chains_receive, precompile
 
 
 class Details(NamedTuple):
@@ -125,13 +125,15 @@ class Density:
 
         return density
 
-    def compile(self) -> Callable[..., list[np.ndarray]]:
+    def compile(self, for_processes: bool = False) -> Callable[..., list[np.ndarray]]:
         """A function of a position, the fixed log emissions, and the parameters that are held."""
         if self._function is None:
             with self.model:  # for its `check_bounds`
                 self._function = pm.compile(
                     *self._graph, on_unused_input="ignore", trust_input=True
                 )
+            if for_processes:
+                self._function = as_chains_receive(self._function)
             precompile(self._function)
             del self._graph  # or each chain's process would be sent it
         return self._function
