@@ -245,7 +245,7 @@ FAULTS = [
         "step/hamiltonian/nuts.py",
         "end.momentum, self.energy - end.energy, end)",
         "end.momentum, 0.0, end)",
-        f"{EXACT}[funnel]",
+        f"{EXACT}[normal]",
     ),
     Fault(
         "Centring an effect lacks its Jacobian",

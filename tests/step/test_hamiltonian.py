@@ -88,15 +88,17 @@ def test_the_move_keeps_parameters_and_path_jointly():
     def features(state):
         values, z = target.values(state), state.path
         slope, spread = values["slope"], np.log(values["sigma"])
-        return np.array([slope, slope**2, spread, spread**2, *z, slope * (z[1] != z[2])])
+        together = [slope * (z[1] != z[2]), spread * np.abs(Y[1:] - z).sum()]
+        return np.array([*z, slope, slope**2, spread, spread**2, *together])
 
     for k in kept:
         values = {"slope": slopes[k], "sigma": sigmas[k], "z": paths[k].astype(z.dtype)}
         state = target.new_state({name: np.asarray(x) for name, x in values.items()})
         after = move(state, random).state
         changes.append(features(after) - features(state))
-    assert np.any(changes, axis=1).mean() > 0.8
     assert_averages(changes, 0)
+    assert np.any(changes, axis=1).mean() > 0.8
+    assert np.any(np.array(changes)[:, :3], axis=1).mean() > 0.15
     rebuilt = target.new_state(target.values(after))
     np.testing.assert_allclose(after.log_emissions, rebuilt.log_emissions)
     np.testing.assert_allclose(after.chain.log_odds, rebuilt.chain.log_odds)

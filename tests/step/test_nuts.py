@@ -40,6 +40,7 @@ def circular(x):
 ANGLE = stats.vonmises(0.5)
 # Each density, a map from two standard normals to its draws, and one back to two uniforms.
 TARGETS = {
+    "normal": (normal, lambda z: z, stats.norm.cdf),
     "centred": (normal, lambda z: z, stats.norm.cdf),
     "funnel": (
         funnel,
