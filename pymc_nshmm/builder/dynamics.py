@@ -27,16 +27,19 @@ class _DurationParameters:
     typical : float
         The prior's mean stay.
     grouped : bool
+    random_effects : bool
+        Whether subjects have their own shifts of the odds of switching.
     """
 
     priors: Priors
     typical: float
     grouped: bool
+    random_effects: bool
 
     def length(self, key: str) -> Any:
         """A parameter that is measured in steps."""
-        if self._is_pooled(key):
-            # Wide, so that the other groups decide where one with few stays falls back.
+        if self._is_pooled(key) or self.random_effects:
+            # Wide: a few groups or subjects say little of their centre, so a slope here biases it.
             median = self.typical ** (2 / 3)
             return self._declare(key, "length", pm.LogNormal, mu=np.log(median), sigma=1.5)
         # The density vanishes at 0: a state that always lasts one step only mops up noise's shape.
@@ -120,8 +123,12 @@ class Dynamics:
         known: np.ndarray | None,
         priors: Priors,
         log_odds: Any = None,
+        random_effects: bool = False,
     ) -> Any:
-        """Add the path ``z`` and its parameters to the model on the context."""
+        """Add the path ``z`` and its parameters to the model on the context.
+
+        `random_effects` says whether the (T, N, N) `log_odds` hold any.
+        """
         model, n_states = pm.modelcontext(None), len(self.states)
         dims = self.add_coords()
         shared: dict[str, Any] = {"dims": ("time",), "known_states": known}
@@ -162,7 +169,9 @@ class Dynamics:
             durations = self.durations()
         else:
             durations = DURATIONS[self.durations](
-                _DurationParameters(priors, self.typical_stay, self.group is not None)
+                _DurationParameters(
+                    priors, self.typical_stay, self.group is not None, random_effects
+                )
             )
         return SemiMarkovChain(
             "z",

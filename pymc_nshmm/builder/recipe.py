@@ -115,9 +115,10 @@ class Built:
         """Return a new model that carries this record."""
         priors = Priors(self.recipe.priors)
         with BuiltModel(coords=self.timeline.coords(), model=None) as model:
-            log_odds = self._declare_log_odds(priors)
+            log_odds, switching = self._declare_log_odds(priors), self.recipe.switching
+            random_effects = switching is not None and bool(switching.design.formula.ids)
             z = self.recipe.dynamics.declare(
-                self.timeline, self.values, self.known, priors, log_odds
+                self.timeline, self.values, self.known, priors, log_odds, random_effects
             )
             for likelihood in self.recipe.likelihoods:
                 likelihood.declare(z, self.timeline, self.values, priors, self.new_ids)
