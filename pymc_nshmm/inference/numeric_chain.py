@@ -167,7 +167,8 @@ class NumericChain(NamedTuple):
         """The posterior of the stay that is running at each sequence's last step."""
         p, table = self.parameters, self._table(log_emissions)
         if self.log_odds.size:
-            return feed.read_filter_state(p, lattice_of(p, table, self.known_states))
+            lattice = lattice_of(p, table, self.known_states, feed.MARGIN, resumable=True)
+            return feed.read_filter_state(p, lattice)
         return read_filter_state(*self._forward(table, horizon=HORIZON))
 
     def smooth(self, log_emissions: ArrayLike) -> np.ndarray:

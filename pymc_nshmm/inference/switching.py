@@ -18,10 +18,11 @@ def lattice_of(
     log_emissions: np.ndarray,
     known_states: np.ndarray,
     margin: float = 0.0,
+    resumable: bool = False,
     best: bool | None = None,
 ) -> Lattice:
     """The forward pass, which raises if it fails. `known_states` only words the error."""
-    status, lattice = forward(p, log_emissions, margin, best)
+    status, lattice = forward(p, log_emissions, margin, resumable, best)
     raise_unless_done(status, log_emissions, known_states)
     return lattice
 

@@ -26,6 +26,7 @@ KINDS = {
     "groups": {"groups": 2, "ongoing": True},
     "shifted, absorbing": {"shift": 2, "row": (1, 0), "absorbing": True, "ongoing": True},
     "capped": {"family": tails.WEIBULL, "row": (0.7, 3), "cap": 4, "ongoing": True},
+    "Weibull, groups": {"family": tails.WEIBULL, "row": (1.3, 3), "groups": 2, "ongoing": True},
     "falling hazard": {"family": NB, "row": (2, 0.6), "ongoing": True, "columns": 1},
     "geometric": GEOMETRIC | {"ongoing": True},
     "geometric, groups": GEOMETRIC | {"groups": 2, "ongoing": True},
@@ -241,6 +242,30 @@ def test_strided_ages_give_the_sum_over_every_age(name):
     assert_gradients(marginal, case)
 
 
+def test_strided_ages_hold_where_shifts_favour_the_oldest():
+    # Under a falling hazard, only ages of prior probability under 1e-20 outlast such odds.
+    case = Shifted([40], tails.WEIBULL, (0.6, 5), states=2, ongoing=True, width=60_000)
+    case.log_odds[:] = 6
+    path = [0] * 40
+    assert case.chain.log_density(path) == pytest.approx(case.oracle.log_prior(path), abs=1e-9)
+
+
+@pytest.mark.parametrize("row", [(0.5, 4), (1, 2), (6, 20), (40, 5), (300, 20)])
+def test_the_weibulls_closed_form_is_its_table(row):
+    # A cap, however far, takes the general route.
+    closed, tabled = (
+        Shifted([60], tails.WEIBULL, row, states=2, cap=cap).chain.parameters
+        for cap in (inference.NO_CAP, 10**7)
+    )
+    np.testing.assert_allclose(
+        inference.hazard_logits(closed, 5), inference.hazard_logits(tabled, 5), rtol=1e-9
+    )
+    readings = np.random.default_rng(0).normal(size=(60, 2))
+    ours, theirs = marginal(closed, readings, True), marginal(tabled, readings, True)
+    assert ours[0] == pytest.approx(theirs[0], abs=1e-9)
+    np.testing.assert_allclose(ours[1][2], theirs[1][2], rtol=1e-4, atol=1e-7)
+
+
 @pytest.mark.parametrize("kind", ["ongoing table, weights by age", "groups", "capped", "markov"])
 @pytest.mark.parametrize("extreme", ["readings", "shifts", "infinite shifts"])
 def test_extremes_underflow_to_no_wrong_answer(kind, extreme):
@@ -310,6 +335,24 @@ def test_a_feed_follows_the_filter(kind):
         for t in range(first, 25):
             now = draws.advance(now, case.table[[t, t]], group[t], case.log_odds[[t, t]])
             np.testing.assert_allclose(draws.probabilities(now), filtered[t], atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", [{"family": tails.GAMMA, "row": (2, 9)}, {"markov": True}])
+@pytest.mark.parametrize("nats", [20, 60])
+def test_a_resumed_feed_remembers_a_state_however_improbable(kind, nats):
+    # State 0 cannot be entered again. It falls far behind, and then the readings need it.
+    case = Shifted([40], states=2, **kind)
+    case.log_odds[:, 1] = -np.inf
+    case.table[:] = 0
+    case.table[:20, 0], case.table[20:, 1] = -nats, -nats - 10
+    head = NumericChain.from_inputs(
+        case.structure, *case.inputs[:3], np.zeros(20, int), [20], log_odds=case.log_odds[:20]
+    )
+    draws = ChainDraws([head])
+    now = draws.after_sequence([head.filter_state(case.table[:20])], 0)
+    for t in range(20, 40):
+        now = draws.advance(now, case.table[[t]], 0, case.log_odds[[t]])
+    np.testing.assert_allclose(draws.probabilities(now), [1, 0], atol=1e-12)
 
 
 @kinds

@@ -6,6 +6,7 @@ docs/formulas.md gives the recursions under "Covariates of switching", and the b
 =================  ==========================================================================
 `arithmetic`       One source for each pass, compiled for floats and for wide numbers
 `hazards`          The unshifted odds of leaving at each age; `far_ages`, where no table reaches
+`weibull`          Those odds and their gradient in closed form, for the default family
 `moves`            What `log_odds` does to those odds at each step, and where a stay then goes
 `first_stays`      The ages that an ongoing first stay may have
 `lattice`          What the passes share

@@ -22,7 +22,7 @@ def _marginal_density(
     """`marginal_density`, with any known states already in `log_emissions`."""
     score, occupancy = -np.inf, np.zeros(log_emissions.shape)
     if find_fault(p)[0] == VALID:
-        status, m = forward(p, log_emissions, 0.0, None)
+        status, m = forward(p, log_emissions, 0.0, np.bool_(False), None)
         if status == DONE:
             score = m.log_likelihoods.sum()
             if differentiate:
@@ -76,7 +76,7 @@ def _given_known_states(
     """Fill `path` from the prior given the known states, and return the forward pass's status."""
     log_emissions = np.zeros((path.size, p.initial.shape[1]))
     restrict(log_emissions, known_states)
-    status, m = forward(p, log_emissions, 0.0, None)
+    status, m = forward(p, log_emissions, 0.0, np.bool_(False), None)
     if status == DONE:
         trace_back(p, m, seed, path, None)
     return status

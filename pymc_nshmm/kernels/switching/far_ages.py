@@ -17,6 +17,7 @@ from pymc_nshmm.kernels.fast.tails import (
     log_tails,
 )
 from pymc_nshmm.kernels.jit import loop, stage
+from pymc_nshmm.kernels.switching.weibull import LARGEST_LOG
 
 MOST_TERMS = 100_000
 # A step that holds less than this log share of either tail is too small a difference of tails.
@@ -70,9 +71,7 @@ def log_survival(family: int, shift: int, row: np.ndarray, age: float) -> float:
 
 @loop
 def _hazard_rate(family: int, a: float, b: float, x: float) -> float:
-    """A continuous family's density over its survival function."""
-    if family == WEIBULL:
-        return a / x * (x / b) ** a
+    """A gamma or log-normal density over its survival function."""
     if family == GAMMA:
         log_density = a * math.log(x / b) - x / b - math.lgamma(a)
     else:
@@ -83,18 +82,27 @@ def _hazard_rate(family: int, a: float, b: float, x: float) -> float:
 @stage
 def hazard_logit(family: int, shift: int, row: np.ndarray, age: float) -> float:
     """log P(stay = age) - log P(stay > age); inf where no stay is longer."""
-    x, longer = age - shift, log_survival(family, shift, row, age + 1)
-    if longer == -np.inf:
-        return np.inf
-    if x <= 0:
-        return -np.inf
+    x = age - shift
+    if family == WEIBULL and x > 1:  # by the rise of its cumulative hazard within this step
+        share = -math.expm1(row[0] * math.log1p(-1 / x))
+        log_hazard = row[0] * math.log(x / row[1])
+        if abs(log_hazard) > LARGEST_LOG:
+            log_rise = log_hazard + math.log(share)
+            return log_rise if log_hazard < 0 else math.exp(log_rise)
+        rise = share * math.exp(log_hazard)
+        return math.log(math.expm1(rise)) if rise < LARGEST_LOG else rise
     if family <= NEGATIVE_BINOMIAL:
-        return _log_count_mass(family, row, x) - longer
+        longer = log_survival(family, shift, row, age + 1)
+        if longer == -np.inf:
+            return np.inf
+        return -np.inf if x <= 0 else _log_count_mass(family, row, x) - longer
     a, b = row[0], row[1]
     low, high = log_tails(family, a, b, x - 1), log_tails(family, a, b, x)
+    if high[1] == -np.inf:
+        return np.inf
     log_mass = log_between(low, high)
     if x < 100 or log_mass - min(high[0], low[1]) > SMALLEST_STEP:
-        return log_mass - longer
+        return log_mass - high[1]
     # The hazard barely changes within this step, so two Gauss points integrate it.
     early = _hazard_rate(family, a, b, x - 0.5 - GAUSS_NODE)
     late = _hazard_rate(family, a, b, x - 0.5 + GAUSS_NODE)

@@ -15,12 +15,15 @@ from pymc_nshmm.kernels.fast.wide import from_float, from_log, less, plus, times
 from pymc_nshmm.kernels.jit import inlined, kernel, maker
 from pymc_nshmm.kernels.switching.arithmetic import chances
 from pymc_nshmm.kernels.switching.first_stays import COUNT, first_stays
+from pymc_nshmm.kernels.switching.forward import FIRST_DEPTH
 from pymc_nshmm.kernels.switching.hazards import constant_hazard, odds_at
 from pymc_nshmm.kernels.switching.lattice import Lattice
 from pymc_nshmm.kernels.switching.moves import fill_moves, new_moves
 
 # A feed cannot be repeated with less pruning, so it forgets only stays as far behind as this.
 FORGOTTEN = 1e-40
+# Nats. With this margin, the forward pass that a feed resumes drops no likelier stay.
+MARGIN = -math.log(FORGOTTEN) - FIRST_DEPTH
 
 
 @maker

@@ -3,7 +3,7 @@
 That age has probability S(a) / R(1) under the unshifted chain, and no upper limit. Young ages are
 listed one by one. What an older one contributes changes smoothly with a, so every second, fourth,
 eighth age stands for its neighbours. Normal distribution functions blend one stride into the next,
-which by Poisson's summation formula keeps the sum exact to rounding.
+which by Poisson's summation formula keeps the sum's relative error near 1e-10.
 """
 
 import math
@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nshmm.kernels.fast.durations import PMF, SURVIVAL, fill_table, table_width
-from pymc_nshmm.kernels.fast.gradient import STEP, durations_gradient
+from pymc_nshmm.kernels.fast.durations import PMF, SURVIVAL, table_width
+from pymc_nshmm.kernels.fast.gradient import STEP
 from pymc_nshmm.kernels.fast.memory import require_room
 from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters, group_at
 from pymc_nshmm.kernels.fast.tails import (
@@ -23,20 +23,31 @@ from pymc_nshmm.kernels.fast.tails import (
     WEIBULL,
     log_overshoot,
 )
-from pymc_nshmm.kernels.fast.wide import from_float, from_log, over, plus, times, to_float
+from pymc_nshmm.kernels.fast.wide import LOG_HUGE, from_float, from_log, over, plus, times, to_float
 from pymc_nshmm.kernels.jit import kernel, loop, stage, vectorised
 from pymc_nshmm.kernels.switching.far_ages import hazard_logit, log_survival
-from pymc_nshmm.kernels.switching.hazards import NO_COUNT, constant_hazard, fresh, odds_from_table
+from pymc_nshmm.kernels.switching.hazards import (
+    NO_COUNT,
+    constant_hazard,
+    fill_odds,
+    fresh,
+    fresh_gradient,
+)
 
 # Ages that are listed within a standard deviation of the stay's length, and at most below its mean.
-DENSITY, MOST_DENSITY = 16.0, 4096.0
+DENSITY, MOST_DENSITY = 8.0, 4096.0
+# Past this depth in nats, and up to the next, the density grows as its square root: shifts that
+# favour so rare an age also narrow the ages' posterior.
+SHALLOW, DEEP = 40.0, 1000.0
 # In strides: the standard deviation of a blend, and how far it reaches on either side.
-BLEND, BLEND_REACH = 1.3, 11.0
+BLEND, BLEND_REACH = 1.1, 7.0
 # If it is listed, this age stands for all older ones.
 OLDEST = 2**52
 # Where ages are far apart, the hazard's logit after each is interpolated from this many points.
 POINTS = 8
 CHEBYSHEV = (1 - np.cos(np.pi * (np.arange(POINTS) + 0.5) / POINTS)) / 2
+# Where the logit changes by less than this, the odds are interpolated, which saves exponentials.
+LEVEL = 0.3
 
 COUNT, NEAR, COLUMNS = range(3)
 
@@ -59,7 +70,7 @@ class FirstStays(NamedTuple):
 
 
 @loop
-def _density(p: Parameters, state: int, row: np.ndarray) -> float:
+def _density(p: Parameters, state: int, row: np.ndarray, depth: float) -> float:
     """The age from which a stride is used, in units of that stride."""
     family = p.families[state, 0]
     if p.cap != NO_CAP:
@@ -71,7 +82,8 @@ def _density(p: Parameters, state: int, row: np.ndarray) -> float:
         sharpness = math.sqrt(row[0] * row[1] / (row[0] + row[1]))
     else:
         sharpness = row[0] if family == WEIBULL else 1 / row[1]
-    return min(DENSITY * max(sharpness, 1.0), MOST_DENSITY)
+    narrowing = math.sqrt(min(max(depth, SHALLOW), DEEP) / SHALLOW)
+    return min(DENSITY * max(sharpness, 1.0) * narrowing, MOST_DENSITY)
 
 
 @loop
@@ -87,7 +99,7 @@ def _last_age(p: Parameters, state: int, row: np.ndarray, depth: float) -> int:
     while age < OLDEST and log_survival(family, shift, row, float(age)) - whole > (
         -depth - math.log(age)
     ):
-        age += age // 2
+        age += age // 4
     return min(age, OLDEST)
 
 
@@ -117,7 +129,7 @@ def _list_ages(
     """Fill one state's `sizes`, (3,), and its `ages` and `strides`, (K,), unless they are empty."""
     # Up to here, a shift or the weights may break the smoothness.
     rough = max(p.families[state, 1], p.weights.shape[1])
-    last, density = _last_age(p, state, row, depth), _density(p, state, row)
+    last, density = _last_age(p, state, row, depth), _density(p, state, row, depth)
     age, stride, count = 1, 1, 0
     while age <= last:
         if ages.size:
@@ -180,6 +192,21 @@ def _far_values(
     out[POINTS] -= log_survival(family, shift, row, 1.0)
 
 
+@loop
+def _fill_far_odds(logits: np.ndarray, basis: np.ndarray, odds: np.ndarray) -> None:
+    """Fill `odds`, (width,) zeros, from their `logits` at the points, which are overwritten."""
+    level = abs(logits[0]) < LOG_HUGE - 1
+    for point in range(POINTS):
+        level &= abs(logits[point] - logits[0]) < LEVEL
+    if level:
+        for point in range(POINTS):
+            logits[point] = math.exp(logits[point])
+    _interpolate(logits, basis, odds)
+    if not level:
+        for seen in range(odds.size):
+            odds[seen] = from_log(odds[seen]) if odds[seen] < np.inf else np.inf
+
+
 @kernel
 def _fill_state(p: Parameters, first: FirstStays, h: int, i: int) -> None:
     """Fill the masses, offsets and odds of one state's ages."""
@@ -190,22 +217,20 @@ def _fill_state(p: Parameters, first: FirstStays, h: int, i: int) -> None:
         first.sizes[h, i, COLUMNS],
     )
     ages, strides, masses = first.ages[h, i], first.strides[h, i], first.masses[h, i]
-    table = np.empty((3, table_width(fresh(p), columns + 1)))
-    fill_table(fresh(p), i, row, table)
-    odds_from_table(table, first.odds[h, i, :columns])
+    fill_odds(p, i, row, first.odds[h, i, :columns])
+    survival, age = 1.0, 1
     for k in range(near):
-        first.offsets[h, i, k] = ages[k] - 1
-        masses[k] = times(table[SURVIVAL, ages[k] - 1], from_float(strides[k]))
+        for odds in first.odds[h, i, age - 1 : ages[k] - 1]:
+            survival = 0.0 if odds == np.inf else over(survival, plus(1.0, odds))
+        age = ages[k]
+        first.offsets[h, i, k], masses[k] = age - 1, times(survival, from_float(strides[k]))
     if count > near:
         basis, values = _basis(first.width), np.empty(POINTS + 1)
         for k in range(near, count):
             first.offsets[h, i, k] = offset = columns + (k - near) * first.width
             _far_values(family, shift, row, ages[k], strides[k], first.width, values)
             masses[k] = from_log(values[POINTS])
-            odds = first.odds[h, i, offset : offset + first.width]
-            _interpolate(values, basis, odds)
-            for seen in range(odds.size):
-                odds[seen] = from_log(odds[seen]) if odds[seen] < np.inf else np.inf
+            _fill_far_odds(values, basis, first.odds[h, i, offset : offset + first.width])
     whole = 0.0
     for k in range(count):
         whole = plus(whole, masses[k])
@@ -324,8 +349,7 @@ def add_first_stay_gradient(
             if count > near:
                 own = gradient[first.groups[h], i]
                 _add_far_gradient(p, first, h, i, age_counts[h, i], logit_counts[h, i], own)
-    of_starts = fresh(Parameters(p.initial, p.weights, durations, *p[3:]))
-    near_gradient = durations_gradient(of_starts, stays)
+    near_gradient = fresh_gradient(Parameters(p.initial, p.weights, durations, *p[3:]), stays)
     for h in range(rows):
         for i in range(states):
             for n in range(durations.shape[2]):

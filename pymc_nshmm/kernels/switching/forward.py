@@ -35,9 +35,11 @@ from pymc_nshmm.kernels.switching.lattice import IN_VIEW, ONGOING, Lattice, new_
 from pymc_nshmm.kernels.switching.moves import fill_moves
 
 # The largest relative error of the likelihood, and absolute error of a probability.
-LOG_TOLERANCE = math.log(1e-15)
-# Nats. The first pass drops a stay this far below its state, or four times as far below all.
-FIRST_DEPTH = 75.0
+LOG_TOLERANCE = math.log(1e-10)
+# Nats. The first pass drops a stay that is this far below its state, plus the log of the steps.
+FIRST_DEPTH = 35.0
+# It also drops one that is this many times as far below all states.
+AMONG_ALL = 7
 DEEPEST_IN_FLOATS = 300.0
 DEEPEST = 1e9  # past which no stay is dropped that has any probability
 FIRST_WIDTH = 256
@@ -362,7 +364,8 @@ def _forward_sequence(
     """
     start, stop, states = p.bounds[sequence], p.bounds[sequence + 1], m.entry.shape[1]
     tolerance = from_log(log_tolerance, wide)
-    within_state, among_all = from_log(-m.depth, wide), from_log(-4 * m.depth, wide)
+    within_state, among_all = from_log(-m.depth, wide), from_log(-AMONG_ALL * m.depth, wide)
+    among_all = 0.0 if m.resumable else among_all
     log_likelihood, likelihood = 0.0, 1.0
     _begin(p, m, r, sequence, wide)
     for t in range(start, stop):
@@ -410,6 +413,10 @@ def _forward_sequence(
     for i in range(states):
         for s in range(r.oldest[i], r.newest[i] + 1):
             m.until[i, s] = stop - 1
+        if wide is None and m.resumable:
+            mass = m.predicted[stop - 1, i] * m.emissions[i, stop - 1]
+            if r.predicted_error[i] > mass * math.exp(LOG_TOLERANCE):
+                return NEEDS_WIDE
     m.log_likelihoods[sequence] = log_likelihood + wide_numbers.to_log(likelihood)
     return DONE
 
@@ -457,19 +464,20 @@ def lattice_arrays(p: Parameters) -> float:
 
 @kernel
 def forward(
-    p: Parameters, log_emissions: np.ndarray, margin: float, best: Flag
+    p: Parameters, log_emissions: np.ndarray, margin: float, resumable: bool, best: Flag
 ) -> tuple[int, Lattice]:
     """The lattice of `log_emissions`, (T, N), with an error `margin` nats below the usual.
 
+    If it is `resumable`, it keeps every state's stays however improbable the state is.
     The status is DONE, NOT_A_NUMBER, or the step at which the readings become impossible.
     """
     longest = longest_sequence(p.bounds)
     width = max(FIRST_WIDTH, longest // (4 * p.durations.shape[0]))
-    first_width, depth = FIRST_WIDTH, FIRST_DEPTH + margin
+    first_width, depth = FIRST_WIDTH, FIRST_DEPTH + math.log(longest) + margin
     wide = depth > DEEPEST_IN_FLOATS
     while True:
         require_room(p, width, lattice_arrays(p))
-        m = new_lattice(p, min(width, longest), min(first_width, longest), depth, wide)
+        m = new_lattice(p, min(width, longest), min(first_width, longest), depth, resumable, wide)
         if wide:
             status = _attempt(p, m, log_emissions, LOG_TOLERANCE - margin, True, best)
         else:
@@ -482,7 +490,7 @@ def forward(
             wide = True
         elif status != TOO_SHALLOW:
             return status, m
-        elif not wide and (4 * depth > DEEPEST_IN_FLOATS or m.masses.size == 0):
+        elif not wide and (3 * depth > DEEPEST_IN_FLOATS or m.masses.size == 0):
             wide = True
         else:
-            depth = 4 * depth if depth < DEEPEST else np.inf
+            depth = 3 * depth if depth < DEEPEST else np.inf

@@ -7,14 +7,13 @@ a move is how often it is made, less how often it is expected.
 import numpy as np
 
 from pymc_nshmm.kernels.fast.durations import PMF, SURVIVAL, table_width
-from pymc_nshmm.kernels.fast.gradient import durations_gradient
 from pymc_nshmm.kernels.fast.parameters import Parameters, group_at
 from pymc_nshmm.kernels.fast.wide import to_float as wide_to_float
 from pymc_nshmm.kernels.jit import kernel, stage
 from pymc_nshmm.kernels.switching.arithmetic import Flag, plus, times, to_float
 from pymc_nshmm.kernels.switching.backward import Smoothed
 from pymc_nshmm.kernels.switching.first_stays import add_first_stay_gradient
-from pymc_nshmm.kernels.switching.hazards import NO_COUNT, fresh
+from pymc_nshmm.kernels.switching.hazards import NO_COUNT, fresh, fresh_gradient
 from pymc_nshmm.kernels.switching.lattice import IN_VIEW, ONGOING, Lattice
 from pymc_nshmm.kernels.switching.moves import shift_of
 
@@ -62,7 +61,7 @@ def _add_durations(p: Parameters, m: Lattice, out: Smoothed, gradient: np.ndarra
                     counts[g, i, d],
                     -counts[g, i, d],
                 )
-    flat, in_view = gradient.reshape(-1), durations_gradient(fresh(p), stays).reshape(-1)
+    flat, in_view = gradient.reshape(-1), fresh_gradient(p, stays).reshape(-1)
     for k in range(flat.size):
         flat[k] += in_view[k]
     if out.age_counts.size:

@@ -13,14 +13,20 @@ from pymc_nshmm.kernels.fast.durations import (
     limiting_ratio,
     table_width,
 )
+from pymc_nshmm.kernels.fast.gradient import durations_gradient
 from pymc_nshmm.kernels.fast.parameters import GEOMETRIC, Parameters, absorbing
 from pymc_nshmm.kernels.fast.wide import from_float, from_log, less, over, to_float
 from pymc_nshmm.kernels.jit import inlined, kernel, loop, maker, stage
 from pymc_nshmm.kernels.switching.arithmetic import LARGEST_ODDS
 from pymc_nshmm.kernels.switching.far_ages import hazard_logit
+from pymc_nshmm.kernels.switching.weibull import (
+    fill_weibull_odds,
+    has_closed_form,
+    weibull_gradient,
+)
 
-# An expected count below this changes no digit of a gradient, and is not worth a table's column.
-NO_COUNT = 1e-16
+# An expected count below this is far within a gradient's error, and not worth a table's column.
+NO_COUNT = 1e-13
 
 
 @maker
@@ -39,25 +45,36 @@ def constant_hazard(p: Parameters, state: int) -> bool:
     return p.markov or geometric or absorbing(p.weights, state)
 
 
-@loop
-def odds_from_table(table: np.ndarray, odds: np.ndarray) -> None:
-    """Fill `odds`, (D,), from a duration table, (3, more than D)."""
-    for d in range(odds.size):
-        longer = table[SURVIVAL, d + 1]
-        odds[d] = np.inf if longer == 0 else over(table[PMF, d], longer)
+@kernel
+def fill_odds(p: Parameters, state: int, row: np.ndarray, odds: np.ndarray) -> None:
+    """Fill `odds`, (D,), for a state whose durations have the parameters `row`, (P,)."""
+    width = 1 if constant_hazard(p, state) else odds.size
+    if has_closed_form(p, state, row, width):
+        fill_weibull_odds(row[0], row[1], odds[:width])
+    else:
+        table = np.empty((3, table_width(fresh(p), width + 1)))
+        fill_table(fresh(p), state, row, table)
+        for d in range(width):
+            longer = table[SURVIVAL, d + 1]
+            odds[d] = np.inf if longer == 0 else over(table[PMF, d], longer)
+    for d in range(width, odds.size):
+        odds[d] = odds[0]
 
 
 @kernel
-def _fill_duration_odds(p: Parameters, state: int, odds: np.ndarray) -> None:
-    """`fill_odds` for one state whose stays follow its durations."""
-    constant = constant_hazard(p, state)
-    width = 1 if constant else odds.shape[2]
-    table = np.empty((3, table_width(fresh(p), width + 1)))
-    for g in range(odds.shape[0]):
-        fill_table(fresh(p), state, p.durations[g, state], table)
-        odds_from_table(table, odds[g, state, :width])
-        for d in range(width, odds.shape[2]):
-            odds[g, state, d] = odds[g, state, 0]
+def fresh_gradient(p: Parameters, stays: np.ndarray) -> np.ndarray:
+    """`durations_gradient` for counts `stays`, (G, N, 3, D), of fresh stays; they are spoilt."""
+    gradient = np.zeros(p.durations.shape)
+    for g in range(stays.shape[0]):
+        for i in range(stays.shape[1]):
+            row, counts = p.durations[g, i], stays[g, i]
+            if has_closed_form(p, i, row, counts.shape[1]):
+                gradient[g, i, 0], gradient[g, i, 1] = weibull_gradient(row[0], row[1], counts)
+                counts[:] = 0.0
+    flat, others = gradient.reshape(-1), durations_gradient(fresh(p), stays).reshape(-1)
+    for k in range(flat.size):
+        flat[k] += others[k]
+    return gradient
 
 
 @kernel
@@ -71,7 +88,8 @@ def odds_table(p: Parameters, wanted: int) -> np.ndarray:
                 stay = from_float(p.weights[g, 0, i, i])
                 odds[g, i, 0] = np.inf if stay == 0 else over(1.0, stay)
         elif not absorbing(p.weights, i):
-            _fill_duration_odds(p, i, odds)
+            for g in range(groups):
+                fill_odds(p, i, p.durations[g, i], odds[g, i])
     return odds
 
 

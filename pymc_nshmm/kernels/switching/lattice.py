@@ -19,6 +19,7 @@ class Lattice(NamedTuple):
 
     wide: bool
     depth: float  # nats below its state's probability at which an old stay is dropped
+    resumable: bool  # whether a feed may go on from it, so that no state is too improbable to keep
     merged: np.ndarray  # (N,), whether all stays in a state are followed as one
     odds: np.ndarray  # (G, N, D), of leaving, by age
     least_odds: np.ndarray  # (N, D), see `fill_least_odds`
@@ -47,7 +48,9 @@ def _one_group_each(p: Parameters) -> bool:
 
 
 @kernel
-def new_lattice(p: Parameters, width: int, first_width: int, depth: float, wide: bool) -> Lattice:
+def new_lattice(
+    p: Parameters, width: int, first_width: int, depth: float, resumable: bool, wide: bool
+) -> Lattice:
     """Tables of wide odds for stays and first stays of these lengths, and room for the rest."""
     steps, sequences, states = p.group.size, p.bounds.size - 1, p.initial.shape[1]
     merged, one_group, aged = np.empty(states, np.bool_), _one_group_each(p), 0
@@ -58,6 +61,7 @@ def new_lattice(p: Parameters, width: int, first_width: int, depth: float, wide:
     return Lattice(
         wide,
         depth,
+        resumable,
         merged,
         odds,
         np.empty(odds.shape[1:]),
