@@ -152,6 +152,18 @@ def test_renumbering_starts_the_tuning_again(monkeypatch):
     np.testing.assert_equal(point["mu"], step.target.values(step.state)["mu"])
 
 
+def test_no_renumbering_comes_too_late_to_learn_the_metric_again(monkeypatch):
+    step = make_step(small())
+    step.setup_chain(np.random.default_rng(0), 12, 1)
+    point = step.start(point_at(step))
+    step.alignment.pivot = step.state.path
+    monkeypatch.setattr(step.target.symmetry, "best_order", lambda matches: [1, 0])
+    for _ in range(12):
+        point, _ = step.step(point)
+    sampler = step.hamiltonian.sampler
+    assert sampler.metric is not None and sampler.tuned == 4
+
+
 def test_options_for_nuts_reach_the_move_or_else_pymcs_own():
     with small():
         step = ns.SemiMarkovGibbs(search=False)

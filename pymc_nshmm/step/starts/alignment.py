@@ -34,10 +34,10 @@ class Alignment(WithSamplingState):
     def record(self, path: np.ndarray, draw: int, tune: int) -> list[int] | None:
         """Note the path of a tuning draw, counted from 1. Return a new order, if one is due.
 
-        That can be a third of the way through tuning and at its end, judged by the last few draws.
+        That can be at draws ``tune // 3`` and `tune`, judged by the last few, and never later.
         """
         due = tune // 3 if draw <= tune // 3 else tune
-        if self.pivot is None or due - draw >= COMPARED_DRAWS:
+        if self.pivot is None or not 0 <= due - draw < COMPARED_DRAWS:
             return None
         self.agreement += agreement(self.pivot, path, self.n_states)
         if draw < due:
