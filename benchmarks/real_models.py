@@ -35,11 +35,6 @@ def actigraphy(folder):
     return ns.build_model(_activity(folder), 2, emissions="gamma", switching="cc(time_of_day)")
 
 
-def actigraphy_by_hour(folder):
-    activity = np.sqrt(_activity(folder))
-    return ns.build_model(activity.to_frame().assign(hour=activity.index.hour), 2, group="hour")
-
-
 def _turns(folder):
     """Each bee's turn beside its previous one."""
     dance = pd.read_csv(folder / "bee_dance.csv", usecols=["bee", "turn"])
@@ -86,7 +81,6 @@ MODELS = {
     "Elk, distance to water, effects per animal": partial(elk, switching="dist_water + (1 | ID)"),
     "Muskox, daily cycle": muskox,
     "Actigraphy, cyclic spline": actigraphy,
-    "Actigraphy, grouped by hour": actigraphy_by_hour,
     "Bees, hierarchical switching regression": switching_regression,
     "Bees, GLM-HMM": glm_hmm,
     "Bee, Student-t": heavy_tailed_bee,

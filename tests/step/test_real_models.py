@@ -53,3 +53,17 @@ def test_the_published_estimates_for_the_elk_lie_in_our_intervals():
         low, high = draws.quantile([0.025, 0.975], ("chain", "draw")).to_numpy()
         print(f"\n{name}: {published[name]} in {low.round(3)} to {high.round(3)}")
         assert (low < published[name]).all() and (published[name] < high).all()
+
+
+def test_hours_with_few_stays_borrow_from_the_others():
+    activity = np.sqrt(pd.read_csv(DATA / "actigraphy.csv", index_col=0, parse_dates=True).activity)
+    with ns.build_model(activity.to_frame().assign(hour=activity.index.hour), 2, group="hour"):
+        idata = pm.sample(200, tune=100, chains=2, random_seed=0, progressbar=False)
+        summary, decoded = ns.stays(idata, summary=True), ns.stays(idata)
+    print(f"\n{summary}")
+    assert (
+        summary["mean_stay"].between(summary["mean_stay_lower"], summary["mean_stay_upper"]).all()
+    )
+    seen = decoded.groupby("state")["length"].mean()
+    np.testing.assert_allclose(summary["mean_stay"], seen, rtol=0.3)
+    assert (summary["mean_stay_upper"] < 2 * seen).all()
