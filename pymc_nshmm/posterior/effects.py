@@ -55,7 +55,8 @@ def effects(
     at : DataFrame or dict, optional
         A column for each covariate, group or id to set; for a hand-written model, for each
         ``pm.Data``. The others are at their mean or commonest label. Random effects are zero in a
-        row with no id. By default there is one row, which sets nothing.
+        row with no id. Dates in the index or the time column set "hour" and the like. By default
+        there is one row, which sets nothing.
     cycle : bool or dict
         False holds cyclic covariates fixed like any other. ``{name: period}`` gives a period that
         neither the model nor the data show. Of several cycles, the quickest is followed.

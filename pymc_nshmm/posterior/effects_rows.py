@@ -11,6 +11,7 @@ from scipy import sparse
 from pymc_nshmm.posterior.cycles import Cycle, find_cycle, is_sinusoid
 from pymc_nshmm.posterior.fit import Fit
 from pymc_nshmm.posterior.groups import Groups
+from pymc_nshmm.spec.clock import has_clock
 from pymc_nshmm.spec.inputs import Rows
 
 type CycleChoice = bool | Mapping[Hashable, float]
@@ -43,6 +44,7 @@ class At:
     def __init__(self, fit: Fit, at: Any, cycle: CycleChoice) -> None:
         self.fit, self._cycle, inputs = fit, cycle, fit.spec.inputs
         self.index, columns = _columns(at)
+        columns = _with_dates_read(fit, self.index, columns)
         names = covariate_names(fit)
         self.given = {name: rows for name, rows in columns.items() if name in names}
         # Rows of the data come with readings, ids and stamps, which change nothing.
@@ -152,6 +154,14 @@ class At:
                 f"`at` has no value of {name!r} in row {self.index[absent.argmax()]}. Fill it in, "
                 "or drop the column to hold it at its typical value."
             )
+        if covariate.is_id:
+            ids = pd.Series(self.given[name], dtype=object).dropna()
+            if len(unknown := ids[~ids.isin(covariate.levels.astype(object))]):
+                raise ValueError(
+                    f"at[{name!r}] has {unknown.iloc[0]!r}, which is not among the model's ids. "
+                    "Give None for a typical subject; for a new one, pass model=with_data(model, "
+                    "its readings)."
+                )
         return self.given[name]
 
 
@@ -174,6 +184,28 @@ def covariate_names(fit: Fit) -> list[Hashable]:
     ]
     has_bare_groups = not set(names) & {*inputs.of_group, *inputs.of_tables} and groups.count > 1
     return [*names, "group"] if has_bare_groups and "group" not in names else names
+
+
+def _with_dates_read(fit: Fit, index: pd.Index, columns: Rows) -> Rows:
+    """Add the inputs that dates give, such as the hour, unless they have columns of their own.
+
+    The dates are in the column that is named like the model's time, or else in the index.
+    """
+    inputs, columns = fit.spec.inputs, dict(columns)
+    if not inputs.of_clock:
+        return columns
+    name = inputs.time_column or "time"
+    if name in columns and name not in inputs.names:
+        stamps = pd.Index(columns.pop(name))
+        if not has_clock(stamps):
+            raise ValueError(
+                f"at[{name!r}] must hold dates. Convert it with pd.to_datetime, or give the "
+                f"columns {list(inputs.of_clock)} in its place."
+            )
+    else:
+        levels = map(index.get_level_values, range(index.nlevels))
+        stamps = next(filter(has_clock, levels), None)
+    return columns if stamps is None else inputs.from_stamps(stamps) | columns
 
 
 def _columns(at: Any) -> tuple[pd.Index, Rows]:

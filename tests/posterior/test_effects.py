@@ -239,3 +239,35 @@ def test_plain_groups_design_matrices_and_stated_periods():
     found = ns.effects(at={"t": 4}, cycle={"t": 6}, **counted)
     expected = ns.effects(counted["idata"], {"hour": 4, "x": 0.8}, model=written("markov")[0])
     np.testing.assert_allclose(found["occupancy"], expected["occupancy"])
+
+
+def dated():
+    """Two subjects whose switching follows the clock, and stamps at 3 and 15 o'clock."""
+    stamps = pd.date_range("2024-03-01", periods=48, freq="h", tz="Europe/Paris", name="when")
+    y = np.random.default_rng(0).normal(size=48)
+    data = pd.DataFrame({"y": y, "ID": np.repeat([7, 8], 24)}, stamps)
+    switching = "cosinor(hour, 24) + (1 | ID)"
+    model = ns.build_model(data, 2, sequence="ID", switching=switching, durations="geometric")
+    return model, prior_trace(model, 2), data.iloc[[3, 15]]
+
+
+def test_dates_set_the_clock():
+    model, idata, rows = dated()
+
+    def occupancy(at):
+        return ns.effects(idata, at, model=model)["occupancy"].values
+
+    wanted = occupancy({"hour": [3, 15], "ID": 7})
+    assert not np.allclose(wanted[:, :, 0], wanted[:, :, 1])
+    overruled = rows[::-1].assign(hour=[3, 15])
+    two_levels = rows.set_index("y", append=True)
+    for at in (rows, rows.reset_index(), rows.tz_convert("UTC"), two_levels, overruled):
+        np.testing.assert_allclose(occupancy(at), wanted)
+    with pytest.raises(ValueError, match="must hold dates"):
+        occupancy({"when": ["noon"]})
+
+
+def test_an_unknown_id_is_refused_with_the_remedy():
+    model, idata, _ = dated()
+    with pytest.raises(ValueError, match=r"has 9, .*with_data"):
+        ns.effects(idata, {"ID": [7, 9]}, model=model)
