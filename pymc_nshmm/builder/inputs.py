@@ -146,10 +146,11 @@ def input_columns(
 ) -> tuple[dict[Hashable, Column], Column | None]:
     """Choose how to read each column that a formula names, and the group."""
     columns = {}
+    ids_column = None if timeline.ids is None else id_name(sequence)
     for name in formulas.variables:
         # The ids of sequences are labels, even where they are numbers.
         is_label = name in table and (
-            name == id_name(sequence) or kind_of(table[name], levels=True) == "label"
+            name == ids_column or kind_of(table[name], levels=True) == "label"
         )
         columns[name] = label_column(table[name]) if is_label else Column(name)
     for name in formulas.ids:

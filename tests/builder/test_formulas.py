@@ -248,3 +248,8 @@ def test_a_trace_is_refused_by_another_design():
 def test_bad_formulas(formula, message):
     with pytest.raises(ValueError, match=rf"(?s)(?=.*covariates).*{message}"):
         model_of(formula, [c for c in "xwfh" if c in formula.replace("hour", "")])
+
+
+def test_a_covariate_named_sequence_is_a_number_in_a_lone_sequence():
+    model = build_model(FRAME[["y"]].assign(sequence=X), 2, covariates=["sequence"])
+    np.testing.assert_allclose(features_of(model)[0], centred(X))
