@@ -9,6 +9,7 @@ import xarray as xr
 
 from pymc_nshmm.posterior.angles import unwrapped
 from pymc_nshmm.posterior.chains import ascending_order
+from pymc_nshmm.posterior.components import with_matched_components
 from pymc_nshmm.posterior.fit import STEP_BUDGET, Fit
 from pymc_nshmm.posterior.meaning import MEANING, attributes
 from pymc_nshmm.posterior.renumbering import renumber_draws
@@ -44,6 +45,7 @@ def relabel(
     DataTree
         A copy in whose posterior the path, every variable with a state axis and every
         Deterministic follow the numbering of the first draw, or `build_model`'s ``order_by``.
+        A mixture's components are matched again within the renumbered states.
 
     Notes
     -----
@@ -85,7 +87,8 @@ def relabel(
     changed = {place: order.tolist() for place, order in orders.items() if any(order != unchanged)}
     if changed:
         renumbered = renumber_draws(fit.whole, fit.spec, changed)
-        result["posterior"] = unwrapped(renumbered, fit.spec)
+        # Each state now holds draws whose components were matched within other states.
+        result["posterior"] = unwrapped(with_matched_components(renumbered, fit.spec), fit.spec)
         if "labels_drifted" in getattr(result, "sample_stats", ()):
             result["sample_stats"] = result.sample_stats.to_dataset().drop_vars("labels_drifted")
     if fitted and fit.spec.ordering is not None and MEANING not in fit.whole.attrs:

@@ -113,6 +113,19 @@ def test_components_are_matched_across_draws():
     np.testing.assert_array_equal(matched["y_weights"], np.where(is_upper, 0.7, 0.3))
 
 
+def test_relabel_matches_components_within_the_renumbered_states():
+    rng = np.random.default_rng(0)
+    means = np.array([[0.0, 2], [10, 12]])
+    y = rng.normal(means[np.repeat([0, 1], 20), rng.integers(2, size=T)], 0.3)
+    model = ns.build_model(y, 2, components=2, durations="geometric")
+    values = read_model(model).placeholder_values()
+    draws = {k: np.tile(x, (1, 4) + (1,) * x.ndim) for k, x in values.items() if k != "z"}
+    mixed_up = [means, means[::-1, ::-1], means[::-1], means[:, ::-1]]
+    draws["y_mean"] = rng.normal([mixed_up], 0.01)
+    found = ns.relabel(az.from_dict({"posterior": draws}), model=model).posterior["y_mean"]
+    np.testing.assert_allclose(found[0], [means] * 4, atol=0.05)
+
+
 def test_components_that_the_priors_tell_apart_are_left():
     _, posterior = shuffled_draws()
     priors = {"y_weights": pm.Dirichlet.dist([2.0, 5.0])}
