@@ -51,6 +51,7 @@ from pymc_nshmm.step.moves.collapsed_metropolis import CollapsedMetropolis, Tuni
 from pymc_nshmm.step.moves.hamiltonian import STATS, Hamiltonian, HamiltonianState
 from pymc_nshmm.step.moves.sweeps import (
     acceptance_stats,
+    affordable_sweeps,
     check_names,
     default_sweeps,
     schedule,
@@ -391,7 +392,9 @@ class SemiMarkovGibbs(BlockedStep):
         if draw == tune:
             self.collapsed.learn()
             if self._late_draws:
-                self.sweeps, self._late_draws = sweeps_to_mix(np.array(self._late_draws)), []
+                most = affordable_sweeps(self.target, state.scratch.width.item())
+                self.sweeps = min(sweeps_to_mix(np.array(self._late_draws)), most)
+                self._late_draws = []
         return state, order is not None
 
     def _imputed(self, state: GibbsState) -> tuple[Values, float]:

@@ -6,6 +6,7 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import pytest
+import xarray as xr
 from scipy import stats
 
 import pymc_nshmm as ns
@@ -167,7 +168,11 @@ def test_draws_and_slopes_where_such_a_prior_reaches_an_exact_zero():
 def test_the_same_seed_on_one_core_or_two(source):
     model = model_of(source, Y[:40], 2)
     one, two = (fit(model, chains=2, cores=cores, draws=6).posterior for cores in (1, 2))
-    assert one.to_dataset().equals(two.to_dataset())
+    if source == "marginal":
+        # Pickling changes the strides of a broadcast constant, and NumPy's order of summing too.
+        xr.testing.assert_allclose(one.to_dataset(), two.to_dataset(), rtol=1e-6)
+    else:
+        assert one.to_dataset().equals(two.to_dataset())
     assert (one["y_mean"][0] != one["y_mean"][1]).all()
 
 

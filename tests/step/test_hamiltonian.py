@@ -176,6 +176,12 @@ def test_options_for_nuts_reach_the_move_or_else_pymcs_own():
         assert "max_energy_error" in pm.sample(nuts={"step_scale": 0.1}, **BRIEF).sample_stats
 
 
+@pytest.mark.parametrize(("option", "value"), [("target_accept", 95), ("max_treedepth", 0)])
+def test_impossible_options_for_nuts_are_refused(option, value):
+    with pytest.raises(ValueError, match=f"`{option}` must"):
+        pm.sample(model=small(), nuts={option: value}, **BRIEF)
+
+
 def test_a_variable_that_another_step_has_is_left_to_it():
     with small() as model:
         step = ns.SemiMarkovGibbs(search=False)
@@ -221,6 +227,17 @@ def test_sweeps_rise_with_the_autocorrelation_of_tuning():
     assert sweeps_to_mix(np.c_[noise, np.ones(400)]) <= 2
     assert 3 <= sweeps_to_mix(np.repeat(noise, 4, axis=0)[:400]) < MOST_SWEEPS
     assert sweeps_to_mix(noise.cumsum(axis=0)) == MOST_SWEEPS
+
+
+@pytest.mark.parametrize(("width", "sweeps"), [(32, MOST_SWEEPS), (300_000, 2), (10**7, 1)])
+def test_tuning_chooses_fewer_sweeps_where_they_are_dear(width, sweeps):
+    step = make_step(small())
+    step.setup_chain(np.random.default_rng(0), 300, 1)
+    step.start(point_at(step))
+    step._late_draws = list(np.random.default_rng(0).normal(size=(200, 3)).cumsum(axis=0))
+    step._draw, step.state.scratch.width[0] = 300, width
+    step._tune(step.state)
+    assert step.sweeps == sweeps
 
 
 def test_log_odds_make_the_chain_non_conjugate_but_for_its_first_state():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from pymc.step_methods.state import DataClassState, WithSamplingState
 
+from pymc_nshmm.checks import require_count
 from pymc_nshmm.step.hamiltonian.centring import Centring, find_centring
 from pymc_nshmm.step.hamiltonian.metric import MOST_DENSE, Metric, from_curvature, from_draws
 from pymc_nshmm.step.hamiltonian.nuts import NO_ANGLES, LogDensity, Point, Transition, transition
@@ -60,6 +61,9 @@ class Sampler(WithSamplingState):
         effects: Sequence[np.ndarray] = (),
         scales: Sequence[np.ndarray] = (),
     ) -> None:
+        if not 0 < target_accept < 1:
+            raise ValueError(f"`target_accept` must lie between 0 and 1, not {target_accept!r}.")
+        require_count(max_treedepth, "max_treedepth", 1)
         self.target_accept, self.max_treedepth = target_accept, max_treedepth
         self.angles, self.effects, self.scales = angles, effects, scales
         self.restart(tune)

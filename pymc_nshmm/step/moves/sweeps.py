@@ -18,6 +18,7 @@ FEWEST_TO_JUDGE, LAGS = 100, 6
 # with a long tail, so its aim is the lower.
 TIME_OF_LOCATIONS, TIME_OF_SPREADS = 1.3, 2.2
 MOST_SWEEPS = 8
+MOST_WORK = 6_000_000  # in a draw: sweeps times steps times states times tabulated stay lengths
 
 
 def check_names(names: Sequence[str]) -> None:
@@ -52,6 +53,14 @@ def sweeps_to_mix(draws: np.ndarray) -> int:
     times = 1 + 2 * np.sum(covariances, axis=0) / ((series**2).sum(axis=0) + 1e-9)
     aims = np.repeat([TIME_OF_LOCATIONS, TIME_OF_SPREADS], ranks.shape[1])
     return int(np.clip(np.ceil((times / aims).max(initial=1)), 1, MOST_SWEEPS))
+
+
+def affordable_sweeps(target: Target, width: int) -> int:
+    """The most that tuning may choose, if a pass tabulates `width` stay lengths.
+
+    It counts work and not seconds, so that a seed gives the same draws on any machine.
+    """
+    return max(1, MOST_WORK // (target.n_steps * target.n_states * width))
 
 
 def acceptance_stats() -> list[str]:
