@@ -24,6 +24,7 @@ from pymc_nshmm.step.hamiltonian.sampler import Sampler
 from pymc_nshmm.step.state import Layout
 from pymc_nshmm.step.transforms import FORWARD
 from pymc_nshmm.step.updates.conjugacy import Conjugacy
+from pymc_nshmm.upstream.inlining import inlining_mode
 from pymc_nshmm.upstream.precompile import as_chains_receive, precompile
 
 
@@ -130,7 +131,7 @@ class Density:
         if self._function is None:
             with self.model:  # for its `check_bounds`
                 self._function = pm.compile(
-                    *self._graph, on_unused_input="ignore", trust_input=True
+                    *self._graph, mode=inlining_mode(), on_unused_input="ignore", trust_input=True
                 )
             if for_processes:
                 self._function = as_chains_receive(self._function)
