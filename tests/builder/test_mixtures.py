@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
 import pymc_nshmm as ns
 from pymc_nshmm.posterior.components import with_matched_components
@@ -13,6 +13,7 @@ from pymc_nshmm.spec.emissions.summaries import state_marginals
 from pymc_nshmm.spec.evaluate import evaluate
 from pymc_nshmm.spec.model_spec import read_model
 from pymc_nshmm.spec.state_axes import state_axes
+from pymc_nshmm.step.updates.missing import imputer
 from tests.posterior.tiny import prior_trace
 
 T = 40
@@ -74,6 +75,35 @@ def test_several_channels_with_holes(covariance, components):
     live = ns.LiveFilter(idata, model=model)
     found = [live.update(row) for _, row in data[:11].iterrows()]
     np.testing.assert_allclose(found, ns.state_probabilities(idata, "filtered", model=model)[:11])
+
+
+@pytest.mark.parametrize(("covariance", "components"), [("full", 2), ("tied", 2), ("tied", 1)])
+def test_a_missing_channel_is_imputed_given_the_others(covariance, components):
+    data = frame().fillna({"c": 0.4}).drop(index=20).reset_index(drop=True)
+    model = ns.build_model(data, 2, covariance=covariance, components=components)
+    values = {name: x.values[0, 0] for name, x in prior_trace(model, 2).posterior.items()}
+    values |= {"z": np.arange(len(data)) // 5 % 2, "y_mean": values["y_mean"] / 4}
+    missing, rng = (
+        imputer(model["y_partial_unobserved"], read_model(model)),
+        np.random.default_rng(0),
+    )
+    states = list(zip(*parts(values, components), strict=True))
+    rows = data.to_numpy()[[3, 9]]  # in states 0 and 1, and lacking their first channel
+
+    def conditional(k, x):
+        return density(np.r_[x, rows[k, 1:]], *states[k]) / density(rows[k], *states[k])
+
+    drawn = []
+    for _ in range(1000):
+        log_density = missing.redraw(values, rng)
+        drawn.append(values["y_partial_unobserved"])
+    assert np.exp(log_density) == pytest.approx(
+        conditional(0, drawn[-1][0]) * conditional(1, drawn[-1][1])
+    )
+    for k, draws in enumerate(np.transpose(drawn)):
+        grid = np.linspace(draws.min() - draws.std(), draws.max() + draws.std(), 150)
+        cdf = integrate.cumulative_trapezoid([conditional(k, x) for x in grid], grid, initial=0)
+        assert stats.kstest(np.interp(draws, grid, cdf), "uniform").pvalue > 1e-3
 
 
 @pytest.mark.parametrize("columns", [["b"], ["a", "b", "c"]])
