@@ -156,7 +156,7 @@ class At:
             )
         if covariate.is_id:
             ids = pd.Series(self.given[name], dtype=object).dropna()
-            if len(unknown := ids[~ids.isin(covariate.levels.astype(object))]):
+            if len(unknown := ids[~ids.isin(pd.Index(covariate.levels, dtype=object))]):
                 raise ValueError(
                     f"at[{name!r}] has {unknown.iloc[0]!r}, which is not among the model's ids. "
                     "Give None for a typical subject; for a new one, pass model=with_data(model, "

@@ -20,16 +20,17 @@ Rubin (1987). The SIR algorithm. Journal of the American Statistical Association
 
 import itertools
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 from scipy.optimize import minimize
 from scipy.sparse import coo_array, vstack
 
 from pymc_nshmm.spec.evaluate import Values
-from pymc_nshmm.spec.model_spec import ModelSpec
+from pymc_nshmm.spec.model_spec import ModelSpec, read_model
 from pymc_nshmm.step.hamiltonian.density import Density
 from pymc_nshmm.step.hamiltonian.metric import Metric
 from pymc_nshmm.step.hamiltonian.nuts import LogDensity, transition
@@ -55,7 +56,7 @@ class NewSubjects:
     """Draws `spec.unfitted`, whose first axes are over ids."""
 
     def __init__(self, spec: ModelSpec) -> None:
-        self.spec, self.density = spec, Density(Conjugacy(spec), spec.unfitted)
+        self.spec, self.density = spec, _density_of(spec.model)
         shapes = self.density.conjugacy.example
         # Variables that are grouped by one column, such as those of two channels, share subjects.
         first_subject: dict[bytes, int] = {}
@@ -187,6 +188,13 @@ class NewSubjects:
         order = np.argsort(-modes.log_masses, axis=0, kind="stable")
         positions, scales = (np.take_along_axis(x, order[:, self.subject], 0) for x in modes[:2])
         return Modes(positions, scales, np.take_along_axis(modes.log_masses, order, 0))
+
+
+@lru_cache(maxsize=1)
+def _density_of(model: pm.Model) -> Density:
+    """That of the new ids' effects. It takes seconds to compile, so the next tool reuses it."""
+    spec = read_model(model)
+    return Density(Conjugacy(spec), spec.unfitted)
 
 
 def _summit(density: LogDensity, start: np.ndarray, scales: np.ndarray) -> np.ndarray:
