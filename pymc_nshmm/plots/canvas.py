@@ -178,7 +178,7 @@ class TimeAxis:
         ordered = index.dtype.kind in "iufmM" and index.is_monotonic_increasing and index.is_unique
         self.dates, self.zone = ordered and index.dtype.kind == "M", getattr(index, "tz", None)
         if not ordered:
-            self.x, self.label = np.arange(len(index), dtype=float), "step"
+            self.x, self.label = np.arange(len(index), dtype=float), "time step"
         elif self.dates:
             self.x = date2num((index.tz_convert(None) if self.zone else index).to_numpy())
         elif index.dtype.kind == "m":

@@ -88,9 +88,12 @@ def plot_states(
     time = TimeAxis(fit.timeline.index[steps])
     edges, shares = time.binned(path[steps, None] == np.arange(fit.n_states))
     shades = state_colors(fit.n_states)[shares.argmax(axis=1)][None] * [1, 1, 1, 0.35]
+    # A line through angles would cross the panel wherever they wrap.
+    angles = [name for each in fit.spec.emissions if each.is_angle for name in each.channels]
     for panel, name in zip(axes, names, strict=False):
         values = available[name][steps]
-        time.draw_series(panel, values, dots=len(np.unique(values[:10_000])) <= 12)
+        dots = name in angles or len(np.unique(values[:10_000])) <= 12
+        time.draw_series(panel, values, dots)
         label_values(panel, fit, name)
         limits = panel.get_ylim()
         panel.pcolormesh(edges, limits, shades, zorder=0, rasterized=True)

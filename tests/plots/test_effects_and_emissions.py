@@ -77,3 +77,14 @@ def test_labels_angles_and_lags_are_drawn():
     assert sum(bar.get_height() for bar in pose.patches[2:]) == pytest.approx(1)
     with pytest.raises(ValueError, match="no channels"):
         ns.plot_emissions(channels="speed", **options)
+
+
+def test_angles_are_not_joined_by_a_line():
+    turns = np.random.default_rng(0).vonmises(np.pi, 1, 30)
+    with pm.Model() as model:
+        z = ns.MarkovChain("z", [0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], shape=30)
+        pm.VonMises("turn", 0, pm.HalfNormal("kappa", shape=2)[z], observed=turns)
+    axes = ns.plot_states(trace(kappa=[[1.0, 2.0]]), model=model)
+    assert [(line.get_linestyle(), len(line.get_xdata())) for line in axes[0].lines] == [
+        ("None", 30)
+    ]
