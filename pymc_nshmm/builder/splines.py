@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from formulae.transforms import CyclicCubicSpline, NaturalCubicSpline
 
 from pymc_nshmm.builder.expressions import Expression
 from pymc_nshmm.spec.clock import CYCLES
@@ -107,6 +106,9 @@ class Polynomial:
 
 def _cardinal(knots: np.ndarray, cyclic: bool) -> Any:
     """The spline of `formulae` whose coefficients are its values at the knots."""
+    # Not at the top: importing `formulae` adds a log handler.
+    from formulae.transforms import CyclicCubicSpline, NaturalCubicSpline
+
     shared = {"knots": knots[1:-1], "lower_bound": float(knots[0]), "center": False}
     if cyclic:
         spline = CyclicCubicSpline()
