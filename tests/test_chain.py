@@ -80,6 +80,6 @@ def test_threads_draw_the_same_path(monkeypatch):
     lengths, results = [300] * 100, []
     for threads in (1, 3):
         monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
-        assert len(over_sequences(max, chain._over(30_000, lengths).parameters)) == threads
+        assert len(over_sequences(max, chain._over(30_000, lengths, None).parameters)) == threads
         results.append((chain.sample_path(table, 5, lengths), chain.smooth(table, lengths)))
     np.testing.assert_equal(*results)

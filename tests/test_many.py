@@ -138,6 +138,7 @@ def test_a_failure_or_a_crash_loses_no_other_result(expected, own_pool):
         fits["bad"]
 
 
+@pytest.mark.slow
 def test_a_dask_worker_may_stop_part_way(expected, tmp_path):
     distributed = pytest.importorskip("distributed")
     marker = tmp_path / "held"

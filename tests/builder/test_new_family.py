@@ -69,6 +69,7 @@ def test_every_tool_works_with_a_new_family(name, monkeypatch):
     pyplot.close("all")
 
 
+@pytest.mark.slow
 def test_a_new_family_can_be_fitted():
     model = ns.build_model(3 * frame()["y"], 2, emissions="wrapped_cauchy")
     idata = pm.sample(100, tune=100, chains=1, model=model, random_seed=0, progressbar=False)

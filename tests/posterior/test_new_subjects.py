@@ -61,6 +61,7 @@ def by_quadrature(y, means):
     return grid, softmax(total)
 
 
+@pytest.mark.slow
 def test_the_effects_follow_their_exact_conditional(model):
     """One subject has a far baseline; one never switches, so that either state may be its own."""
     resting = subjects({"y": 2.5}, np.zeros(8, int))

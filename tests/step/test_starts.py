@@ -141,6 +141,7 @@ def test_states_that_trade_labels_are_reported(caplog):
     assert "traded labels" in said(caplog)
 
 
+@pytest.mark.slow
 def test_two_states_beside_nuts():
     rng = np.random.default_rng(0)
     truth = simulate([15, 25], 300, rng)
