@@ -1,4 +1,3 @@
-import gc
 import os
 from pathlib import Path
 
@@ -8,9 +7,6 @@ import pytest
 # The variable reaches the processes that tests start, too.
 GENERATED = Path(__file__).parents[1] / ".pytest_cache" / "generated"
 os.environ["PYTENSOR_FLAGS"] = f"generated_src_dir='{GENERATED}',{os.getenv('PYTENSOR_FLAGS', '')}"
-
-# Graphs and numba's compiler make millions of objects, which the collector would keep revisiting.
-gc.set_threshold(100_000)
 
 COLLECTED = set()
 

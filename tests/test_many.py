@@ -121,6 +121,7 @@ def test_draws_depend_on_the_seed_and_the_name_only(expected):
 
 
 @pytest.mark.parametrize("own_pool", [False, True])
+@pytest.mark.slow
 def test_a_failure_or_a_crash_loses_no_other_result(expected, own_pool):
     def before(y):
         if len(y) == 1:

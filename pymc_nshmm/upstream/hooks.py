@@ -102,8 +102,8 @@ def _tool() -> int | None:
             "not be refused. Import pymc_nshmm before those tools, or turn one off."
         )
         return None
-    sys.monitoring.free_tool_id(tool)
-    sys.monitoring.use_tool_id(tool, NAME)
+    if holders[tool] is None:  # freeing our own id would clear the events that are set on it
+        sys.monitoring.use_tool_id(tool, NAME)
     sys.monitoring.register_callback(tool, START, _started)
     sys.monitoring.register_callback(tool, RETURN, _returned)
     sys.monitoring.register_callback(tool, UNWIND, lambda *_: _leave(sys._getframe(1)))

@@ -96,6 +96,7 @@ def test_joined_runs_may_repeat_chain_numbers():
     np.testing.assert_allclose(joined, ns.state_probabilities(idata.sel(chain=[0, 2]), model=model))
 
 
+@pytest.mark.slow
 def test_a_marginalised_fit_comes_back_in_one_labelling():
     model = ns.marginalize(written())
     with model:
@@ -120,6 +121,7 @@ def test_a_constant_first_variable_does_not_hide_r_hat(caplog):
 @pytest.mark.parametrize(
     ("n_states", "initial"), [(2, [1, 0]), (2, "stationary"), (3, [1, 0, 0]), (1, None)]
 )
+@pytest.mark.slow
 def test_a_built_models_constants_do_not_hide_r_hat(n_states, initial, caplog):
     caplog.set_level("INFO", "pymc")  # where it can see R-hat, PyMC reports it at this level
     priors = {} if initial is None else {"initial": initial}

@@ -313,8 +313,8 @@ COMPILED = ["written-sample", "written-marginalize"]
 def through(*unreachable):
     """Parametrise `interface` over all but those whose names hold one of these words."""
     names = [name for name in INTERFACES if not any(word in name for word in unreachable)]
-    values = [pytest.param(name, id=name) for name in names]
-    slow = [name for name in COMPILED if name in names]
+    values = [pytest.param(name, id=name) for name in names if name != "default_fit"]
+    slow = [name for name in dict.fromkeys([*COMPILED, "default_fit"]) if name in names]
     values += [pytest.param(name, id=f"{name}-compiled", marks=pytest.mark.slow) for name in slow]
     return pytest.mark.parametrize("interface", values)
 

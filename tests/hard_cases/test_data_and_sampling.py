@@ -57,6 +57,7 @@ def fit_soundly(model, **options):
 
 
 @SOURCES
+@pytest.mark.slow
 def test_five_states_fitted_to_two(source):
     model = model_of(source, Y, 5)
     idata = fit_soundly(model, **{} if source == "marginal" else {"draws": 600, "tune": 50})
@@ -74,6 +75,7 @@ FLAT = np.r_[Y[:80], np.full(200, 2.5), Y[80:]]
 
 
 @SOURCES
+@pytest.mark.slow
 def test_200_identical_readings(source):
     idata = fit_soundly(model_of(source, FLAT, 3), chains=2)
     assert idata.posterior["y_variance"].min() > 1e-4
@@ -90,6 +92,7 @@ def test_200_identical_readings(source):
     ],
     ids=["channels", "lags", "student_t"],
 )
+@pytest.mark.slow
 def test_200_identical_readings_in_other_built_models(data, options, spread):
     draws = fit_soundly(ns.build_model(data, 3, **options)).posterior[spread].to_numpy()
     assert (np.linalg.eigvalsh(draws) if draws.ndim == 5 else draws).min() > 1e-4
@@ -143,6 +146,7 @@ def test_a_text_label_that_training_never_saw():
 
 
 @SOURCES
+@pytest.mark.slow
 def test_dirichlet_concentrations_of_a_hundredth(source):
     model = model_of(source, SYMBOLS, 4, concentration=0.01)
     idata = fit_soundly(model, **{} if source == "marginal" else {"draws": 300})
@@ -178,6 +182,7 @@ def test_the_same_seed_on_one_core_or_two(source):
     assert (one["y_mean"][0] != one["y_mean"][1]).all()
 
 
+@pytest.mark.slow
 def test_the_same_seed_beside_nuts_and_missing_readings():
     y = np.c_[Y[:40], np.where(np.arange(40) % 9, Y[:40] ** 2, np.nan)]
     model, nuts = ns.build_model(y, 2, durations="lognormal"), {"max_treedepth": 2}

@@ -68,6 +68,7 @@ def reloaded_answers(folder):
     return {name: answers(name, az.from_netcdf(f"{folder}/{name}.nc")) for name in MODELS}
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_the_same_answers(tmp_path, request):
     traces = {name: fit(make(), draws=4) for name, make in MODELS.items()}
     for name, idata in traces.items():

@@ -83,6 +83,7 @@ def check_random_graph(moves, density, fixed_length):
     return True
 
 
+@pytest.mark.slow
 def test_tables_reproduce_the_logp_or_are_refused():
     accepted = []
 

@@ -35,6 +35,7 @@ def assert_mean(draws, expected):
 
 
 @pytest.mark.parametrize("cores", [1, 2])
+@pytest.mark.slow
 def test_nuts_starts_on_a_path_that_the_data_allow(cores):
     """Only one path is possible, with two moves in two chances, so p is Beta(3, 3)."""
     p = pm.sample(tune=200, chains=2, model=left_to_right(), **QUIET | {"cores": cores}).posterior.p
@@ -95,6 +96,7 @@ UNSEARCHED = {"semi_markov_gibbs": {"search": False}}
         (levels, {}, {"initvals": [{"mu": [0, 6]}, {"mu": [1, 7], "sigma": 2}]}),
     ],
 )
+@pytest.mark.slow
 def test_a_sampler_listed_first_sees_the_start_that_was_found(write, chain, options):
     with write(**chain) as model:
         step = Witness([model["sigma"]], model=model)

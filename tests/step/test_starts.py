@@ -88,6 +88,7 @@ def test_a_default_run_finds_the_mode_in_one_labelling_and_says_nothing(caplog):
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.slow
 def test_the_same_draws_on_one_core_or_two(context):
     model = papers_model(experiment(1)[1], n=2)
     one = pm.sample(model=model, **UNCHECKED)
@@ -170,6 +171,7 @@ def three_levels(mean, **chain):
     ],
     ids=["unrelated initval", "rough initval", "a variable per state", "ordered"],
 )
+@pytest.mark.slow
 def test_one_mode_and_one_labelling_however_the_means_are_written(mean, variance, caplog):
     with pm.Model():
         truth = three_levels(mean(), **variance)
@@ -189,6 +191,7 @@ def test_a_step_built_by_hand_serves_several_calls(caplog):
     assert not said(caplog)
 
 
+@pytest.mark.slow
 def test_a_step_built_by_hand_takes_each_chains_initvals_to_a_new_process():
     starts = [[70, 60, 50], [60, 50, 70]]
     options = UNCHECKED | {"cores": 2, "mp_ctx": "spawn", "initvals": [{"mean": x} for x in starts]}
@@ -243,6 +246,7 @@ def test_a_first_point_may_allow_data_that_the_default_rules_out():
 
 
 @pytest.mark.parametrize("by_hand", [False, True])
+@pytest.mark.slow
 def test_the_pivot_is_found_once_before_the_chains_part(by_hand, searches):
     with pm.Model():
         three_levels(pm.Normal("mean", 60, 20, shape=3))
@@ -304,6 +308,7 @@ def test_an_interrupt_returns_the_draws_so_far():
     assert idata.posterior.sizes["draw"] == 40
 
 
+@pytest.mark.slow
 def test_units_and_flat_stretches():
     rng = np.random.default_rng(0)
     truth = simulate([15, 25], 600, rng)

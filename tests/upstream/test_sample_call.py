@@ -95,6 +95,7 @@ def used_generator():
 
 @pytest.mark.parametrize("seed", [None, 3, [1, 2, 3], used_generator()])
 @pytest.mark.parametrize("cores", [1, 2])
+@pytest.mark.slow
 def test_each_chain_knows_its_number(model, seed, cores):
     steps = [Witness([variable], model=model) for variable in model.free_RVs]
     _, idata = sample(model, steps, random_seed=seed, cores=cores)
