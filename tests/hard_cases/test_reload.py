@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor
+import pytest
 
 import pymc_nshmm as ns
 from tests.hard_cases.interfaces import fit

@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
