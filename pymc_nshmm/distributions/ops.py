@@ -13,7 +13,7 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.rewriting.basic import register_specialize
 
-from pymc_nshmm.inference import SOURCE_KEY, ChainStructure, densities
+from pymc_nshmm.inference import ChainStructure, densities, source_key
 
 
 class ChainInputs(NamedTuple):
@@ -58,7 +58,8 @@ class ChainOp(Op):
 @register_funcify_and_cache_key(ChainOp)
 def _numba_form(op: ChainOp, **_: Any) -> tuple[Callable[..., Any], str]:
     properties = [getattr(op, name) for name in op.__props__]
-    identity = f"{SOURCE_KEY}{type(op)}{properties}".encode()
+    kernels = source_key("switching")  # it imports the other passes
+    identity = f"{kernels}{type(op)}{properties}".encode()
     identity += Path(__file__).read_bytes() + Path(densities.__file__).read_bytes()
     return numba_njit(op.implementation()), sha256(identity).hexdigest()
 

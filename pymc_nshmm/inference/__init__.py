@@ -63,7 +63,7 @@ from pymc_nshmm.kernels.fast.tails import (
     WEIBULL,
 )
 from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
-from pymc_nshmm.kernels.jit import SOURCE_KEY
+from pymc_nshmm.kernels.jit import source_key
 from pymc_nshmm.kernels.switching.simulate import MOST_STEPS
 
 __all__ = [
@@ -78,7 +78,6 @@ __all__ = [
     "NO_CAP",
     "NO_TARGETS",
     "POISSON",
-    "SOURCE_KEY",
     "TABLE",
     "WEIBULL",
     "ChainDraws",
@@ -117,4 +116,5 @@ __all__ = [
     "shifted_hazards",
     "simulate_forward",
     "simulate_waits",
+    "source_key",
 ]

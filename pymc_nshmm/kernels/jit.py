@@ -1,7 +1,8 @@
 """How kernels are compiled and cached."""
 
+import re
 from collections.abc import Callable
-from functools import update_wrapper
+from functools import cache, update_wrapper
 from hashlib import sha256
 from pathlib import Path
 from types import FunctionType
@@ -13,23 +14,39 @@ from pymc_nshmm.memory import SMALL
 from pymc_nshmm.upstream import linkage, simd
 from pymc_nshmm.upstream.linkage import called_by_address
 
-# Numba notices edits to a cached function's own file only, not to the kernels that it calls.
-_SOURCES = sorted(f for f in Path(__file__).parent.rglob("*.py") if f.name != "reference.py")
-_SOURCES += [Path(linkage.__file__), Path(simd.__file__)]  # they generate code inside kernels
-_SETTINGS = str((numba.config.BOUNDSCHECK, SMALL))  # constants that are compiled in
-SOURCE_KEY = sha256(
-    b"".join(file.read_bytes() for file in _SOURCES) + _SETTINGS.encode()
-).hexdigest()[:12]
+_KERNELS = Path(__file__).parent
+
+
+def _sources(folder: str) -> set[Path]:
+    """The files of one folder of kernels, and of the folders that it imports."""
+    files = set((_KERNELS / folder).glob("*.py"))
+    text = "".join(file.read_text(encoding="utf-8") for file in files)
+    imported = set(re.findall(r"from pymc_nshmm\.kernels\.(\w+)", text)) - {folder}
+    return files.union(*map(_sources, imported))
+
+
+@cache
+def source_key(folder: str) -> str:
+    """A hash of all that is compiled into the kernels of a folder, such as "fast".
+
+    Numba notices edits to a cached function's own file only, not to the kernels that it calls.
+    """
+    generators = [Path(__file__), Path(linkage.__file__), Path(simd.__file__)]
+    sources = b"".join(file.read_bytes() for file in sorted(_sources(folder)) + generators)
+    constants = str((numba.config.BOUNDSCHECK, SMALL))
+    return sha256(sources + constants.encode()).hexdigest()[:12]
+
 
 type Compiler = Callable[[Callable[..., Any]], Any]
 
 
 def _compiler(allocates: bool = False, from_python: bool = False, **options: Any) -> Compiler:
-    """A decorator that compiles with numba on first use, and caches under SOURCE_KEY."""
+    """A decorator that compiles with numba on first use, and caches under `source_key`."""
 
     def compile_lazily(function: Callable[..., Any]) -> Any:
         named = FunctionType(function.__code__, function.__globals__)
-        update_wrapper(named, function).__qualname__ += f"_{SOURCE_KEY}"  # names the cache files
+        key = source_key(Path(function.__code__.co_filename).parent.name)
+        update_wrapper(named, function).__qualname__ += f"_{key}"  # names the cache files
         return numba.njit(
             cache=True,
             error_model="numpy",
