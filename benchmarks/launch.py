@@ -18,9 +18,12 @@ def call(side, function, *arguments, cores=1, **environment):
     settings = os.environ | {f"{library}_NUM_THREADS": "1" for library in threads}
     settings |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(PEERS / "bytecode")}
     settings |= {"JAX_ENABLE_X64": "1", "JAX_PLATFORMS": "cpu", "MPLBACKEND": "Agg"}
+    # The worker's path ends with the checkout, so that another PYTHONPATH can supply the package.
+    first = [environment.pop("PYTHONPATH")] if "PYTHONPATH" in environment else []
+    settings |= {"PYTHONPATH": os.pathsep.join([*first, str(ROOT)])}
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "result.json")
         job = [side, function, json.dumps(arguments), str(cores), output]
         command = [python, "-m", "benchmarks.worker", *job]
-        subprocess.run(command, cwd=ROOT, env=settings | environment, check=True)
+        subprocess.run(command, cwd=folder, env=settings | environment, check=True)
         return json.loads(output.read_text())

@@ -1,15 +1,18 @@
 """Install each peer in an environment of its own, under ``.peers/``."""
 
+import io
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / ".peers"
 VERSIONS = {"dynamax": "1.0.3", "hmmlearn": "0.3.3", "pymc-extras": "0.15.1", "pyhsmm": "0.1.7"}
+RELEASE = "196523e"  # the commit of the last release
 
 # pyhsmm's build fetches Eigen unless its source tree holds it. Pip unpacks that tree and builds it
 # in one go, so the headers are put there as the build's interpreter starts.
@@ -57,3 +60,14 @@ def interpreter(peer):
             pip(python, f"{peer}=={VERSIONS[peer]}", "scipy")  # dynamax omits to declare it
         finished.touch()
     return python
+
+
+def released():
+    """A folder that holds the package as last released. Give it to a worker as ``PYTHONPATH``."""
+    home = PEERS / f"pymc-nshmm-{RELEASE}"
+    if not home.exists():
+        archive = ["git", "archive", RELEASE, "pymc_nshmm"]
+        content = subprocess.run(archive, cwd=ROOT, check=True, capture_output=True).stdout
+        with tarfile.open(fileobj=io.BytesIO(content)) as files:
+            files.extractall(home)
+    return str(home)

@@ -11,7 +11,7 @@ from benchmarks.real_models import MODELS
 from benchmarks.table import duration, figure, memory, versus
 
 PLAIN = ["W1", "W2", "W3", "W4, N=4", "W4, N=32", "W5", "U3", "U4"]
-RECORDINGS = os.environ.get("RECORDINGS")  # a folder of real data
+RECORDINGS = os.environ.get("RECORDINGS") and os.path.abspath(os.environ["RECORDINGS"])
 EXPLICIT = ["W1", "W2", "W3", "W5", "U1"]
 
 
