@@ -9,6 +9,9 @@ from pathlib import Path
 
 from benchmarks.peers import PEERS, ROOT, VERSIONS, interpreter
 
+# A folder of real data, if there is one.
+RECORDINGS = os.environ.get("RECORDINGS") and os.path.abspath(os.environ["RECORDINGS"])
+
 
 def call(side, function, *arguments, cores=1, **environment):
     """Run `benchmarks.sides.<side>.<function>`, which is in a peer's environment if so named."""

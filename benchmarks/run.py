@@ -8,7 +8,8 @@ import traceback
 from time import perf_counter
 
 from benchmarks import table
-from benchmarks.sections import RECORDINGS, SECTIONS
+from benchmarks.launch import RECORDINGS
+from benchmarks.sections import SECTIONS
 
 
 def main():

@@ -1,28 +1,17 @@
 """What is compared with what, and the targets. Each section yields rows of the table."""
 
-import os
 import tempfile
 from functools import cache
 from time import perf_counter
 
 from benchmarks.agreement import same_numbers, same_pass, same_posterior, slowest_effective_draws
-from benchmarks.launch import call
+from benchmarks.jobs import jobs, labelled
+from benchmarks.launch import RECORDINGS, call
 from benchmarks.real_models import MODELS
 from benchmarks.table import duration, figure, memory, versus
 
 PLAIN = ["W1", "W2", "W3", "W4, N=4", "W4, N=32", "W5", "U3", "U4"]
-RECORDINGS = os.environ.get("RECORDINGS") and os.path.abspath(os.environ["RECORDINGS"])
 EXPLICIT = ["W1", "W2", "W3", "W5", "U1"]
-
-
-def jobs(quick):
-    for steps, states, channels in [(1_000, 3, 1), (5_000, 4, 3)][: 1 if quick else 2]:
-        run = call("ours", "whole_job", steps, states, channels)
-        size = f"{steps:,} steps, {states} states, {channels} channel{'s' if channels > 1 else ''}"
-        fit = run["build"] + run["sample"] + run["decode"]
-        yield figure(f"{size}: `build_model`, four chains, `most_likely_path`", duration(fit))
-        yield figure(f"{size}: a forecast of 100 steps", duration(run["forecast"]))
-        yield figure(f"{size}: one `LiveFilter.update`", duration(run["update"]))
 
 
 def sweep(quick):
@@ -190,7 +179,7 @@ def many(quick):
 SECTIONS = {
     section.__name__: section
     for section in (
-        jobs, sweep, mixing, real, plain, durations, marginalize, startup,
+        jobs, labelled, sweep, mixing, real, plain, durations, marginalize, startup,
         student, million, default, phage, cores, many,
     )
 }  # fmt: skip

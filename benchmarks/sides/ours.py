@@ -166,35 +166,6 @@ def default_call(steps, store_path):
     return {"whole": perf_counter() - start, "bytes": peak_bytes() - IMPORTED_BYTES}
 
 
-def whole_job(steps, states, channels):
-    """The seconds of each part of a default job, after one on the first 200 steps."""
-    means = np.random.default_rng(0).permuted(
-        np.tile(workloads.line(states), (channels, 1)), axis=1
-    )
-    w = workloads.gaussian(means.T, [steps + 200], np.linspace(15, 40, states), 100)
-    frame, seconds = pd.DataFrame(w.y).add_prefix("x"), {}
-
-    def timed(name, call):
-        start = perf_counter()
-        result = call()
-        seconds[name] = perf_counter() - start
-        return result
-
-    for length, options in ((200, {"draws": 10, "tune": 10}), (steps, {})):
-        model = timed("build", partial(ns.build_model, frame[:length], states))
-        idata = timed(
-            "sample", partial(pm.sample, model=model, chains=4, cores=1, **QUIET | options)
-        )
-        tools = {"model": model, "progressbar": False}
-        timed("decode", partial(ns.most_likely_path, idata, **tools))
-        timed("forecast", partial(ns.forecast, idata, 100, **tools))
-        live = ns.LiveFilter(idata, resume=True, **tools)
-        rows = frame[length : length + 200].to_dict("records")
-        live.update(rows[0])
-        timed("feed", partial(list, map(live.update, rows[1:])))
-    return seconds | {"update": seconds["feed"] / (len(rows) - 1)}
-
-
 def genome(file, families, draws):
     """With no file, a stand-in of the same length whose G and C content changes slowly."""
     if file:

@@ -1,5 +1,7 @@
 """hmmlearn's plain HMM, with its faster implementation."""
 
+from time import perf_counter
+
 import numpy as np
 from hmmlearn.hmm import CategoricalHMM, GaussianHMM
 
@@ -25,3 +27,16 @@ def _passes(w):
 
 def passes(names):
     return {name: time_passes(_passes(WORKLOADS[name]())) for name in names}
+
+
+def decode(file, states):
+    """The best of ten starts, timed the second time."""
+    y, lengths = np.load(file).values()
+    for starts in (1, 10):
+        start = perf_counter()
+        options = {"covariance_type": "full", "n_iter": 100, "implementation": "scaling"}
+        fits = [
+            GaussianHMM(states, random_state=k, **options).fit(y, lengths) for k in range(starts)
+        ]
+        max(fits, key=lambda fit: fit.monitor_.history[-1]).predict(y, lengths)
+    return {"seconds": perf_counter() - start}

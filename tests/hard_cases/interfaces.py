@@ -308,13 +308,14 @@ INTERFACES["default_fit"] = default_fit
 
 # The others run no graph that a backend could change.
 COMPILED = ["written-sample", "written-marginalize"]
+ONLY_COMPILED = ["default_fit"]
 
 
 def through(*unreachable):
     """Parametrise `interface` over all but those whose names hold one of these words."""
     names = [name for name in INTERFACES if not any(word in name for word in unreachable)]
-    values = [pytest.param(name, id=name) for name in names if name != "default_fit"]
-    slow = [name for name in dict.fromkeys([*COMPILED, "default_fit"]) if name in names]
+    values = [pytest.param(name, id=name) for name in names if name not in ONLY_COMPILED]
+    slow = [name for name in COMPILED + ONLY_COMPILED if name in names]
     values += [pytest.param(name, id=f"{name}-compiled", marks=pytest.mark.slow) for name in slow]
     return pytest.mark.parametrize("interface", values)
 
