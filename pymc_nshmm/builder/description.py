@@ -35,6 +35,8 @@ def _steps(built: Built) -> str:
     step = "unknown" if timeline.step is None else name_step(timeline.index, timeline.step)
     if timeline.index.name is None and timeline.index.dtype.kind == "i" and timeline.step == 1:
         step = "one row"
+    if not built.holds_data:
+        return f"Saved without its data; a step is {step}"
     return (
         f"{_counted(len(timeline.lengths), 'sequence')}, {_counted(len(timeline.rows), 'step')}, "
         f"{(timeline.rows < 0).sum():,} inserted at gaps; a step is {step}"
@@ -117,7 +119,8 @@ def _reading(column: Column, likelihood: Likelihood, built: Built) -> str:
         text += f", in the variable {likelihood.name}"
     if likelihood.lags:
         text += f", {_counted(likelihood.lags, 'lag')}"
-    if missing := np.isnan(built.values[column.name][built.timeline.rows >= 0]).sum():
+    missing = np.isnan(built.values[column.name][built.timeline.rows >= 0]).sum()
+    if missing and built.holds_data:
         text += f", {missing:,} missing"
     return text
 

@@ -87,6 +87,8 @@ class Built:
         The reason for each column of these data that has no role.
     extended : mapping
         The columns of ids in which these data have some that the fit never saw, after its own.
+    holds_data : bool
+        False for a fit that was saved without its data. The steps are then blank stand-ins.
     """
 
     recipe: Recipe
@@ -97,6 +99,7 @@ class Built:
     known_column: Hashable | None = None
     left_out: Mapping[Hashable, str] = field(default_factory=dict)
     extended: Mapping[Hashable, Column] = field(default_factory=dict)
+    holds_data: bool = True
 
     @property
     def new_ids(self) -> dict[Hashable, pd.Index]:
@@ -185,6 +188,7 @@ class Built:
             emissions=self._emissions,
             switching=self._switching,
             unfitted_rows=dict(unfitted),
+            holds_data=self.holds_data,
             terms=terms_of(model),
         )
 

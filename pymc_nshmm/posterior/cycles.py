@@ -73,6 +73,7 @@ def find_cycle(fit: Fit, name: Hashable, period: float | None = None) -> Cycle |
     values, covariate = inputs.values(name), inputs.describe(name)
     if values.shape != (fit.n_steps,) or covariate.is_id:
         return None
+    fit.spec.require_data()
     changes = np.diff(values.astype(float))
     changes[np.cumsum(fit.lengths)[:-1] - 1] = np.nan
     are_codes = covariate.levels is not None

@@ -40,6 +40,7 @@ class Annotations:
     optional_parameters: frozenset[str]
     centrings: tuple[Centring, ...]
     unfitted_rows: Mapping[str, np.ndarray]
+    holds_data: bool
     # These describe the readings, so they lapse if the user adds or removes a term.
     channels: Mapping[Hashable, Column]
     inputs: ColumnInputs

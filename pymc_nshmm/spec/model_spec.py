@@ -298,6 +298,19 @@ class ModelSpec:
         """The means of the fitted readings, for each variable with centred lags or covariates."""
         return self._annotations.centrings if self._annotations else ()
 
+    @property
+    def holds_data(self) -> bool:
+        """False for a fit that was saved without its data, whose steps are blank stand-ins."""
+        return self._annotations.holds_data if self._annotations else True
+
+    def require_data(self) -> None:
+        """Raise unless the model `holds_data`."""
+        if not self.holds_data:
+            raise ValueError(
+                "This fit was saved without its data, so its model holds none. Pass "
+                "model=with_data(model, data)."
+            )
+
     def labels(self, dims: Sequence[str | None], length: int) -> pd.Index:
         """The first of these coordinates that the model has at this length, or else numbers."""
         for dim in dims:
@@ -367,6 +380,7 @@ class ModelSpec:
 
     def log_emissions(self, values: Values) -> np.ndarray:
         """Return the (T, N) log emissions at these values of the free variables."""
+        self.require_data()
         return self.likelihood.log_emissions(values)
 
     @property
