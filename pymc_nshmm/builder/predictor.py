@@ -13,11 +13,13 @@ from pytensor.graph.basic import Variable
 from pymc_nshmm.builder.design import Block, Design
 from pymc_nshmm.builder.priors import Priors
 from pymc_nshmm.distributions.masked import Whitened, register_masked
+from pymc_nshmm.distributions.unit_effects import UnitEffects
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.timeline import storable
 
 type Rows = Sequence[tuple[np.ndarray, np.ndarray | None]]  # from `Design.rows`
 
+_OF_STATES = ("state", "next_state")
 # Dims that a column of ids must not take as its own.
 _TAKEN = {
     *("chain", "draw", "time", "sequence", "state", "next_state", "group", "channel", "lag", "z"),
@@ -49,6 +51,10 @@ class Predictor:
         Whether slopes alone would have a conjugate update, which takes no transform.
     slope_scale : float
         The prior sd, in units, of the shift that one sd of a feature gives.
+    common : bool
+        Whether an id's random effects are the same in every state and for every move.
+    centred : bool
+        Whether a common random intercept has an exact update, and so is sampled as it is.
     """
 
     name: str
@@ -60,6 +66,8 @@ class Predictor:
     mask: np.ndarray | None = None
     conjugate: bool = False
     slope_scale: float = 1.0
+    common: bool = False
+    centred: bool = False
 
     def declare(self, priors: Priors, new_ids: Mapping[Hashable, pd.Index]) -> list[Variable]:
         """Add the parameters to the model on the context, and return its `coefficients`."""
@@ -73,15 +81,18 @@ class Predictor:
         return self.coefficients(pm.modelcontext(None))
 
     def coefficients(self, model: pm.Model) -> list[Variable]:
-        """For each block, (*axes, K); or (ids, *axes, K), with the fitted ids before any others."""
+        """For each block, (*axes, K); or (ids, *axes, K), with the fitted ids before any others.
+
+        Common effects have length 1 along the axes of states.
+        """
         found = []
         for block in self.design.blocks:
             name = self._variable(block)
+            coefficients = model[name]
             if block.by is not None and f"{name}_new" in model.named_vars:
                 unfitted = model[f"{name}_new"] * self._sd(block, model)
-                found.append(pt.concatenate([model[name], unfitted]))
-            else:
-                found.append(model[name])
+                coefficients = pt.concatenate([coefficients, unfitted])
+            found.append(pt.expand_dims(coefficients, self._common_axes(block)))
         return found
 
     def by_draw(self, model: pm.Model, draws: Sequence[Values]) -> list[np.ndarray]:
@@ -98,8 +109,10 @@ class Predictor:
             if block.by is None:
                 found.append(array)
                 continue
-            key, zeros = f"{self._variable(block)}_drawn", np.zeros(array.shape[2:])
+            key = f"{self._variable(block)}_drawn"
+            zeros = np.zeros(np.delete(array.shape[1:], [0, *self._common_axes(block)]))
             drawn = np.array([values.get(key, zeros) for values in draws]) * next(sd)
+            drawn = np.expand_dims(drawn, self._common_axes(block))
             found.append(np.concatenate([array.swapaxes(0, 1), drawn[None]]))
         return found
 
@@ -141,14 +154,16 @@ class Predictor:
         model, name, features = pm.modelcontext(None), self._variable(block), block.features
         dims, (owners, labels) = self._dims(block), _sd_owners(block)
         sd_dim = f"{self.name}_spline" if block.by is None else f"{name}_term"
-        sd_dims = (*self.axes, sd_dim)
+        sd_dims = (*self._axes(block), sd_dim)
         model.add_coords({sd_dim: list(labels), dims[-1]: features.names})
         if block.by is None:
             gram = np.diag(block.gram)
         else:
             model.add_coord(dims[0], storable(block.by.categories))
-            gram = np.expand_dims(block.gram, tuple(range(1, len(self.axes) + 1)))
+            gram = np.expand_dims(block.gram, tuple(range(1, len(dims) - 1)))
         information = self.precision[..., None] * gram
+        if self._common_axes(block):  # all the states' rows inform it
+            information = information * len(model.coords["state"])
 
         # The root of the summed variances of the features that share each sd.
         sizes = np.sqrt(np.bincount(owners, self._spread(block) ** 2))
@@ -158,6 +173,9 @@ class Predictor:
             f"{name}_sd", sd_dims, pm.Gamma, mask=self._mask(sd_dims), alpha=2.0, beta=rate
         )
         sd = self._sd(block, model)
+        if self.centred and self._common_axes(block) and features.terms == ((),):
+            UnitEffects(name, 0.0, sd, dims=dims, shape=self._shape(dims))
+            return
         width = pt.sqrt(1 + information * sd**2)
         raw = pm.Normal.dist(0.0, width, shape=self._shape(dims))
         raw = register_masked(f"{name}_raw", raw, dims, self._mask(dims))
@@ -188,10 +206,19 @@ class Predictor:
             return f"{self.name}_{_id_dim(block.by.name)}"
         return f"{self.name}_smooth" if block.pooled else f"{self.name}_slope"
 
+    def _axes(self, block: Block) -> tuple[str, ...]:
+        """Those of `axes` along which a block's coefficients differ."""
+        is_common = self.common and block.by is not None
+        return tuple(axis for axis in self.axes if not (is_common and axis in _OF_STATES))
+
+    def _common_axes(self, block: Block) -> tuple[int, ...]:
+        """The places of the others in the block's `coefficients`."""
+        return tuple(range(1, 1 + len(self.axes) - len(self._axes(block))))
+
     def _dims(self, block: Block) -> tuple[str, ...]:
         if block.by is not None:
             last = "term" if block.features.sd_names == block.features.names else "basis"
-            return (_id_dim(block.by.name), *self.axes, f"{self._variable(block)}_{last}")
+            return (_id_dim(block.by.name), *self._axes(block), f"{self._variable(block)}_{last}")
         return (*self.axes, f"{self.name}_basis" if block.pooled else self.term_dim)
 
     def _shape(self, dims: tuple[str, ...]) -> tuple[int, ...]:
@@ -199,7 +226,7 @@ class Predictor:
 
     def _mask(self, dims: tuple[str, ...]) -> np.ndarray | None:
         """The mask in the shape of a variable with these dims."""
-        if self.mask is None:
+        if self.mask is None or "next_state" not in dims:
             return None
         return np.broadcast_to(self.mask[..., None], self._shape(dims)).copy()
 
@@ -216,8 +243,11 @@ def total_shift(coefficients: Sequence[Any], rows: Rows, states: Any = None) -> 
     """
     total = None
     for each, (x, ids) in zip(coefficients, rows, strict=True):
-        index = tuple(chosen for chosen in (ids, states) if chosen is not None)
-        if index:
+        is_common = states is not None and ids is not None and each.type.broadcastable[1]
+        index = tuple(k for k in (ids, 0 if is_common else states) if k is not None)
+        if index and x.shape[1] == 1 and (x == 1).all():
+            term = each[index][..., 0]  # an intercept only picks, which exact updates can see
+        elif index:
             chosen = each[index]
             term = (chosen * np.expand_dims(x, tuple(range(1, chosen.ndim - 1)))).sum(-1)
         else:

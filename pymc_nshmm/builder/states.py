@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_nshmm.builder.columns import label_column
+from pymc_nshmm.checks import check_choice
 
 
 def name_states(n_states: int, state_names: Sequence | None, known: pd.Series | None) -> pd.Index:
@@ -50,11 +51,34 @@ def state_numbers(labels: pd.Series, states: pd.Index, argument: str) -> np.ndar
     return numbers.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
-def allowed_moves(allowed: Any, states: pd.Index) -> np.ndarray:
-    """Return the (N, N) mask of moves between different states."""
-    others = ~np.eye(len(states), dtype=bool)
+def allowed_moves(allowed: Any, states: pd.Index, n_ends: int = 0) -> np.ndarray:
+    """Return the (N, N) mask of moves between different states. The last `n_ends` have none."""
+    n_states, n_running = len(states), len(states) - n_ends
     if allowed is None:
-        return others
+        moves = ~np.eye(n_states, dtype=bool)
+    elif isinstance(allowed, str):
+        check_choice("allowed", allowed, ["left_to_right"])
+        moves = np.eye(n_states, k=1, dtype=bool)
+        moves[n_running - 1, n_running:] = True
+    else:
+        moves = _given_moves(allowed, states)
+        if (leaves := moves[n_running:].any(axis=1)).any():
+            raise ValueError(
+                f"allowed has a move out of {states[n_running:][leaves].tolist()}, but ends_in "
+                "makes that absorbing. Take the move out."
+            )
+        if not (entered := moves[:, n_running:].any(axis=0)).all():
+            raise ValueError(
+                f"allowed has no move into {states[n_running:][~entered].tolist()}, which ends_in "
+                "says that sequences ended in. Add one."
+            )
+    moves[n_running:] = False
+    return moves
+
+
+def _given_moves(allowed: Any, states: pd.Index) -> np.ndarray:
+    """The (N, N) mask of a dict, a frame or an array, without its diagonal."""
+    others = ~np.eye(len(states), dtype=bool)
     if isinstance(allowed, pd.DataFrame):
         allowed = {source: row.index[row.astype(bool)] for source, row in allowed.iterrows()}
     if isinstance(allowed, Mapping | pd.Series):

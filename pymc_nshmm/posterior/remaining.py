@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from pymc_nshmm.checks import require_count
-from pymc_nshmm.inference import MOST_STAYS, MOST_STEPS, NO_TARGETS, simulate_waits
+from pymc_nshmm.inference import MOST_STAYS, MOST_STEPS, NO_TARGETS, ChainStructure, simulate_waits
 from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.forecast import LEADING, by_sequence, count_repeats
@@ -66,12 +67,8 @@ def remaining_time(
     >>> life.quantile([0.05, 0.95], ["chain", "draw"], method="inverted_cdf")  # doctest: +SKIP
     """
     fit, rng = Fit(idata, model, max_draws, progressbar), np.random.default_rng(random_seed)
-    repeats, targets = count_repeats(fit, samples), NO_TARGETS
-    if until is not None:
-        targets = np.isin(np.arange(fit.n_states), fit.state_numbers(until, "until"))
-        if not targets.any():
-            raise ValueError("`until` is empty. Give at least one state, or leave it out.")
-    new_steps = NewSteps(fit, _count_steps(fit, future, group, steps))
+    repeats, targets = count_repeats(fit, samples), target_states(fit, until)
+    new_steps = NewSteps(fit, count_coming_steps(fit, future, group, steps))
     ahead = Future(Groups(fit), new_steps, future, group)
     # With no shifts, a running stay has its durations already, and any exit ends it.
     settled = until is None and not (fit.spec.structure.markov or fit.spec.structure.has_log_odds)
@@ -83,20 +80,35 @@ def remaining_time(
         chain = draw.chain if settled else ahead.chain(draw)
         now = draw.chain.filter_state(draw.log_emissions)
         times.append(simulate_waits(chain.parameters, now, groups, targets, repeats, rng, log_odds))
-    left = np.reshape(times, (fit.shape[0], -1, len(fit.lengths))) - (until is None)
-    if (endless := np.isnan(left)).any():
-        shifted = fit.spec.structure.has_log_odds
-        limit = f"{MOST_STEPS:,} steps" if shifted else f"{MOST_STAYS:,} stays"
-        warnings.warn(
-            f"{endless.mean():.2%} of the futures were still waiting after {limit}, "
-            "and are reported as inf. Quantiles below that share are unaffected.",
-            stacklevel=2,
-        )
-    left[endless] = np.inf
+    left = steps_left(times, until, fit.spec.structure).reshape(fit.shape[0], -1, len(fit.lengths))
     return by_sequence(fit, xr.DataArray(left, dims=LEADING[:3], name="remaining_time"))
 
 
-def _count_steps(fit: Fit, future: Any, group: Any, steps: int | None) -> int:
+def target_states(fit: Fit, until: Any) -> np.ndarray:
+    """The (N,) mask of the states that `until` names; `NO_TARGETS` if it is None."""
+    if until is None:
+        return NO_TARGETS
+    targets = np.isin(np.arange(fit.n_states), fit.state_numbers(until, "until"))
+    if not targets.any():
+        raise ValueError("`until` is empty. Give at least one state, or leave it out.")
+    return targets
+
+
+def steps_left(times: ArrayLike, until: Any, structure: ChainStructure) -> np.ndarray:
+    """The results of `simulate_waits`, in their shape, as `remaining_time` reports them."""
+    left = np.asarray(times, float) - (until is None)
+    if (endless := np.isnan(left)).any():
+        limit = f"{MOST_STEPS:,} steps" if structure.has_log_odds else f"{MOST_STAYS:,} stays"
+        warnings.warn(
+            f"{endless.mean():.2%} of the futures were still waiting after {limit}, "
+            "and are reported as inf. Quantiles below that share are unaffected.",
+            stacklevel=3,
+        )
+    left[endless] = np.inf
+    return left
+
+
+def count_coming_steps(fit: Fit, future: Any, group: Any, steps: int | None) -> int:
     """How many coming steps `future` and `group` cover."""
     columns, count = dict(items_of(future)), len(fit.lengths)
     if steps is not None:

@@ -1,0 +1,190 @@
+"""Update the units' paces, their sd and the parameters of the durations, given the path.
+
+A pace is added to the log odds of every move of its unit. So each step of a path is a Bernoulli
+trial, to leave or to stay, whose odds are those of the stay's age times exp(pace). The paces are
+independent given the durations, and the states' durations given the paces.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_nshmm.inference import LOG_TABLE, Parameters, hazard_logits
+from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.spec.dependence import value_parents
+from pymc_nshmm.spec.evaluate import Values
+from pymc_nshmm.spec.model_spec import ModelSpec
+from pymc_nshmm.step.chain_term import ChainTerm
+from pymc_nshmm.step.state import GibbsState
+from pymc_nshmm.step.updates.population import GammaVariable, PopulationUpdate, children
+from pymc_nshmm.step.updates.slices import slice_step
+
+WIDTH_OF_LOGS, WIDTH_IN_SDS = 1.5, 4.0  # of the slice steps' first intervals
+
+
+def pace_places(term: ChainTerm) -> np.ndarray | None:
+    """(T,) where each step's shift stands in its pool, if it is one shift on fresh stays."""
+    index = term.index.get("log_odds")
+    if index is None or term.example.ongoing or (index != index[:, :1, :1]).any():
+        return None
+    return index[:, 0, 0]
+
+
+class Trials:
+    """The K steps of a path at which a stay could end, those at which it did first.
+
+    Attributes
+    ----------
+    rows : (K,) array
+        Each stay's row among the G * N of the chain's durations.
+    places : (K,) array
+        Where each trial's shift stands in the pool of `log_odds`.
+    """
+
+    def __init__(self, chain: Parameters, path: np.ndarray, places: np.ndarray) -> None:
+        steps, is_first = np.arange(len(path)), np.zeros(len(path), bool)
+        is_first[chain.bounds[:-1]] = True
+        begins = is_first | (np.diff(path, prepend=0) != 0)
+        began = np.maximum.accumulate(steps * begins)
+        entered = np.concatenate([steps[begins & ~is_first], steps[~begins]])
+        self._n_moves, self.places = int((begins & ~is_first).sum()), places[entered]
+        ages = entered - began[entered - 1]
+        self._longest, self.rows = int(ages.max(initial=1)), path[entered - 1].astype(np.intp)
+        if len(chain.weights if chain.markov else chain.durations) > 1:
+            groups = chain.group[entered if chain.markov else entered - ages]
+            self.rows += groups * chain.initial.shape[1]
+        self._cells = self.rows * self._longest + ages - 1
+
+    def odds(self, chain: Parameters) -> np.ndarray:
+        """(K,) the unshifted odds of leaving."""
+        with np.errstate(over="ignore"):
+            return np.exp(hazard_logits(chain, self._longest)).take(self._cells)
+
+    def log_likelihoods(self, odds: np.ndarray, owners: np.ndarray, n_owners: int) -> np.ndarray:
+        """Each owner's log probability of what happened, given (K,) odds and owners."""
+        against = np.concatenate([1 / odds[: self._n_moves], odds[self._n_moves :]])
+        return -np.bincount(owners, np.log1p(against), n_owners)[:n_owners]
+
+    def of_paces(self, chain: Parameters, span: slice) -> Callable[[np.ndarray], np.ndarray]:
+        """The log-likelihood of each pace in this `span` of the pool, as a function of them."""
+        odds, size = self.odds(chain), span.stop - span.start
+        inside = (self.places >= span.start) & (self.places < span.stop)
+        owners = np.where(inside, self.places - span.start, size)
+
+        def log_likelihoods(paces: np.ndarray) -> np.ndarray:
+            return self.log_likelihoods(
+                odds * np.exp(np.append(paces, 0)).take(owners), owners, size
+            )
+
+        return log_likelihoods
+
+
+def draw_paces(
+    log_likelihoods: Callable[[np.ndarray], np.ndarray],
+    paces: np.ndarray,
+    sd: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Move (U,) paces, whose prior is Normal(0, sd)."""
+    width = WIDTH_IN_SDS * min(sd, 1.0)
+    return slice_step(lambda x: log_likelihoods(x) - (x / sd) ** 2 / 2, paces, width, rng)
+
+
+class PacesUpdate(PopulationUpdate):
+    """The sd moves given the paces, and then with them, as in `BaselinesUpdate`.
+
+    Attributes
+    ----------
+    durations : list of (GammaVariable, array)
+        With each, the (G * N,) entry of it that each row of the durations has; E for none.
+    """
+
+    @staticmethod
+    def applies(effects: Variable, term: ChainTerm, spec: ModelSpec) -> bool:
+        """Whether the chain's `log_odds` are these effects and nothing else."""
+        if children(effects, spec) != [spec.path] or pace_places(term) is None:
+            return False
+        roots = [source.root for source in term.pools["log_odds"].sources]
+        return roots == [effects] and _roles(effects, term) == ["log_odds"]
+
+    def __init__(
+        self, effects: Variable, term: ChainTerm, spec: ModelSpec, example: Values
+    ) -> None:
+        super().__init__(effects, spec, example)
+        self.term, self.places = term, term.index["log_odds"][:, 0, 0].copy()
+        self.durations = []
+        for variable in spec.model.free_RVs:
+            if children(variable, spec) == [spec.path] and _roles(variable, term) == ["duration"]:
+                gamma, owners = GammaVariable.find(variable, spec, example), _owners(variable, term)
+                if gamma is not None and owners is not None:
+                    self.durations.append((gamma, owners))
+                    self.gammas.append(gamma)
+                    self.variables.append(variable)
+
+    def _chain(self, values: Values) -> Parameters:
+        """Without its (T, N) shifts, which no hazard reads."""
+        term, example = self.term, self.term.example
+        role = "duration" if "duration" in term.pools else "table"
+        weights = term.pick("weights", values) if example.markov else example.weights
+        return example._replace(weights=weights, durations=term.pick(role, values))
+
+    def redraw(self, values: Values, state: GibbsState, random: Randomness, overrelax: bool) -> int:
+        trials, rng = Trials(state.chain, state.path, self.places), random.rng
+        for gamma, owners in self.durations:
+            if self.moves(gamma):
+                self._redraw_durations(gamma, owners[trials.rows], trials, values, rng)
+        if self.effects not in self.variables:
+            self.redraw_sd(values, rng)
+            return 0
+        name, sd = self.effects.name, self.sd
+        log_likelihoods = trials.of_paces(self._chain(values), slice(0, self.n_units))
+        paces = draw_paces(log_likelihoods, values[name].ravel(), self.sds(values).item(), rng)
+        values[name] = paces.reshape(values[name].shape)
+        if sd is not None and self.moves(sd):
+            self.redraw_sd(values, rng)
+            start = np.log(self.sds(values))
+
+            def log_densities(logs: np.ndarray) -> np.ndarray:
+                scaled = paces * np.exp(logs - start)
+                return sd.of_logs(logs, values) + log_likelihoods(scaled).sum()
+
+            self.rescale(values, np.exp(slice_step(log_densities, start, 1.0, rng) - start))
+        return 0
+
+    def _redraw_durations(
+        self,
+        gamma: GammaVariable,
+        owners: np.ndarray,
+        trials: Trials,
+        values: Values,
+        rng: np.random.Generator,
+    ) -> None:
+        """Move one variable's entries, given the (K,) entry that each trial has."""
+        value = values[gamma.name]
+        factors = np.exp(values[self.effects.name]).take(trials.places)
+
+        def log_densities(logs: np.ndarray) -> np.ndarray:
+            chain = self._chain(values | {gamma.name: np.exp(logs).reshape(value.shape)})
+            likelihoods = trials.log_likelihoods(trials.odds(chain) * factors, owners, value.size)
+            return gamma.of_logs(logs, values) + likelihoods
+
+        logs = slice_step(log_densities, np.log(value).ravel(), WIDTH_OF_LOGS, rng)
+        values[gamma.name] = np.exp(logs).reshape(value.shape)
+
+
+def _roles(variable: Variable, term: ChainTerm) -> list[str]:
+    """The roles in the chain that a variable enters."""
+    roots = {role: [source.root for source in pool.sources] for role, pool in term.pools.items()}
+    return [role for role in roots if variable in value_parents(roots[role])]
+
+
+def _owners(variable: Variable, term: ChainTerm) -> np.ndarray | None:
+    """As in `PacesUpdate.durations`; None unless each row picks at most one of its entries."""
+    source, *others = term.pools["duration"].direct(variable)
+    if source is None or others or (term.example.families[:, 0] <= LOG_TABLE).any():
+        return None
+    size, index = source.span.stop - source.start, term.index["duration"]
+    entries = index.reshape(-1, index.shape[-1]) - source.start
+    inside = (entries >= 0) & (entries < size)
+    return None if (inside.sum(axis=1) > 1).any() else np.where(inside, entries, size).min(axis=1)
