@@ -25,7 +25,7 @@ def diagnostics(idata, model):
         return {
             "rhat": of_each(az.rhat).max(),
             "ess": of_each(az.ess).min(),
-            "divergences": idata.sample_stats["diverging"].to_numpy().sum(),
+            "divergences": np.sum(idata.sample_stats.get("diverging", 0)).item(),
         }
 
 

@@ -51,11 +51,10 @@ from pymc_nshmm.step.moves.collapsed_metropolis import CollapsedMetropolis, Tuni
 from pymc_nshmm.step.moves.hamiltonian import STATS, Hamiltonian, HamiltonianState
 from pymc_nshmm.step.moves.sweeps import (
     acceptance_stats,
-    affordable_sweeps,
     check_names,
-    default_sweeps,
+    first_sweeps,
+    learnt_sweeps,
     schedule,
-    sweeps_to_mix,
 )
 from pymc_nshmm.step.moves.whole_path import WholePath, with_log_likelihood
 from pymc_nshmm.step.starts.alignment import Alignment, AlignmentState
@@ -77,7 +76,7 @@ from pymc_nshmm.upstream.sample_call import (
 
 # Comparing a path with the pivot costs a pass over it, so only some draws are compared.
 DRIFT_INTERVAL = 20
-HAMILTONIAN_TUNE = 500  # the default number of tuning draws, which gradients make go further
+DEFAULT_TUNE = 500  # half of PyMC's, since a chain starts in a mode
 NOTHING_PROPOSED = dict.fromkeys(acceptance_stats(), np.nan)
 
 type Snapshot = tuple[np.ndarray, np.ndarray, int]
@@ -120,10 +119,9 @@ class SemiMarkovGibbs(BlockedStep):
         (each stay's state, with its boundaries held) and "swap" (two states trade all their
         parameters, which matters where priors tell them only weakly apart).
     sweeps : int, optional
-        Sweeps per stored draw. By default 3 if steps times states is at most 5,000, 2 if it is at
-        most 30,000, and else 1. The first draws conjugate parameters afresh; the others overrelax
-        them (Adler 1981): they reflect them across their conditional distribution, to mix faster.
-        With non-conjugate parameters, tuning chooses as many as make draws nearly independent.
+        Sweeps per stored draw. By default tuning chooses them from the draws' autocorrelation.
+        The first draws conjugate parameters afresh; the others overrelax them (Adler 1981): they
+        reflect them across their conditional distribution, to mix faster.
     search : bool
         Whether each chain first looks for a good mode, and numbers its states like the others.
         Variables with `initvals` keep them. In your own loop over `step`, pass False to start
@@ -137,6 +135,7 @@ class SemiMarkovGibbs(BlockedStep):
 
     name = "semi_markov_gibbs"
     default_blocked = True
+    default_tune_steps = DEFAULT_TUNE
     stats_dtypes_shapes: dict[str, Any] = {
         "lp": (float, []),
         "log_joint": (float, []),
@@ -221,7 +220,6 @@ class SemiMarkovGibbs(BlockedStep):
         """Add those of the Hamiltonian move if there is one: else they would mask those of NUTS."""
         declared = type(self).stats_dtypes_shapes | (STATS if self._density else {})
         self.stats_dtypes, self.stats_dtypes_shapes = infer_warn_stats_info([], declared, self.name)
-        self.default_tune_steps = HAMILTONIAN_TUNE if self._density else None
 
     def _cede(self, taken: set[Variable], call: SampleCall | None) -> None:
         """Leave to other steps the non-conjugate variables that they have `taken`, or need to."""
@@ -278,7 +276,7 @@ class SemiMarkovGibbs(BlockedStep):
             options = call.nuts if call and not needs_pymc_nuts(call) else {}
             sampler = self._density.sampler(tune * (self._wanted_sweeps or 1), **options)
             self.hamiltonian = Hamiltonian(self.target, self._density, sampler)
-        self.sweeps = self._wanted_sweeps or (1 if self._density else default_sweeps(self.target))
+        self.sweeps = self._wanted_sweeps or first_sweeps(self.target, tune, bool(self._density))
 
     @property
     def sweeps(self) -> int:
@@ -387,13 +385,13 @@ class SemiMarkovGibbs(BlockedStep):
                 self.hamiltonian.sampler.restart((tune - draw) * self.sweeps)
         if draw > tune // 3:
             self.collapsed.record(state)
-            if self.hamiltonian and self._wanted_sweeps is None:
+            if self._wanted_sweeps is None:
                 self._late_draws.append(state.parameters)
         if draw == tune:
             self.collapsed.learn()
-            if self._late_draws:
-                most = affordable_sweeps(self.target, state.scratch.width.item())
-                self.sweeps = min(sweeps_to_mix(np.array(self._late_draws)), most)
+            if self._wanted_sweeps is None:
+                draws, width = np.array(self._late_draws), state.scratch.width.item()
+                self.sweeps = learnt_sweeps(self.target, draws, width, bool(self.hamiltonian))
                 self._late_draws = []
         return state, order is not None
 

@@ -10,6 +10,7 @@ from pymc_nshmm.inference import (
     Parameters,
     new_workspace,
     path_log_density,
+    possible_states,
     restrict,
     score_counts,
 )
@@ -38,6 +39,8 @@ class Target:
     n_steps, n_states : int
     known_states : array
         (T,) with -1 where unknown, a (T, N) mask of the possible states, or empty.
+    only_path : array or None
+        (T,) the path, if `known_states` leaves one state at every step.
     likelihood, chain_term
         Turn values into `GibbsState.log_emissions` and `GibbsState.chain`.
     conjugacy : Conjugacy
@@ -59,6 +62,7 @@ class Target:
         self.n_steps, self.n_states = self.likelihood.shape
         self._no_table = np.empty((0, self.n_states))
         self.known_states = self.chain_term.known_states
+        self.only_path = _only_path(self.known_states, self.n_states)
         parameters = [variable for variable in spec.model.free_RVs if variable is not spec.path]
         self.layout = Layout(parameters, conjugacy.example)
         self.symmetry = Symmetry(spec)
@@ -172,3 +176,8 @@ class Target:
         if self.known_states.size:
             restrict(table, self.known_states)
         return table
+
+
+def _only_path(known_states: np.ndarray, n_states: int) -> np.ndarray | None:
+    possible = possible_states(known_states, n_states)
+    return possible.argmax(axis=1) if possible.size and (possible.sum(axis=1) == 1).all() else None

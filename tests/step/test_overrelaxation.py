@@ -9,6 +9,7 @@ from scipy import stats
 import pymc_nshmm as ns
 from pymc_nshmm.kernels.conjugate.variates import move_dirichlets, move_gammas
 from pymc_nshmm.step.moves.exact_updates import ExactUpdates
+from pymc_nshmm.step.moves.sweeps import first_sweeps, learnt_sweeps
 from tests.step.exact import make_step, point_at, run
 from tests.step.test_starts import experiment, papers_model
 
@@ -108,3 +109,12 @@ def test_overrelaxation_does_not_buy_means_with_tails_or_spreads(name, monkeypat
     fresh = efficiency()
     print(f"\n{name}: overrelaxed {overrelaxed.round(2)}, fresh {fresh.round(2)}")
     assert (overrelaxed > 0.85 * fresh).all()  # an estimate of ESS from these runs errs by about 3%
+
+
+@pytest.mark.parametrize(("memory", "sweeps"), [(1, 1), (30, 3)])
+def test_tuning_takes_no_more_sweeps_than_conjugate_parameters_need(memory, sweeps):
+    draws = np.random.default_rng(0).normal(size=(330, 20)).repeat(memory, axis=0)[:330]
+    target = make_step(gaussian_model(2, 100)).target
+    assert first_sweeps(target, 500, by_gradient=False) == 1
+    assert learnt_sweeps(target, draws, 32, by_gradient=False) == sweeps
+    assert learnt_sweeps(target, draws[:50], 32, by_gradient=False) == 3

@@ -17,6 +17,7 @@ FEWEST_TO_JUDGE, LAGS = 100, 6
 # The autocorrelation times, in draws, that are aimed at. A short run understates that of a location
 # with a long tail, so its aim is the lower.
 TIME_OF_LOCATIONS, TIME_OF_SPREADS = 1.3, 2.2
+SLACK_WHEN_CONJUGATE = 2  # they have no long tails, and four chains need not be independent draws
 MOST_SWEEPS = 8
 MOST_WORK = 6_000_000  # in a draw: sweeps times steps times states times tabulated stay lengths
 
@@ -32,26 +33,42 @@ def check_names(names: Sequence[str]) -> None:
 
 
 def default_sweeps(target: Target) -> int:
-    """More on a short series, where storing a draw costs more than a sweep."""
+    """The most for conjugate parameters: more where storing a draw costs more than a sweep."""
     size = target.n_steps * target.n_states
     if size <= 5_000:
         return 3
     return 2 if size <= 30_000 else 1
 
 
-def sweeps_to_mix(draws: np.ndarray) -> int:
+def first_sweeps(target: Target, tune: int, by_gradient: bool) -> int:
+    """The sweeps of each tuning draw: one, if tuning is long enough to judge by."""
+    return 1 if by_gradient or tune - tune // 3 >= FEWEST_TO_JUDGE else default_sweeps(target)
+
+
+def learnt_sweeps(target: Target, draws: np.ndarray, width: int, by_gradient: bool) -> int:
+    """The sweeps of each kept draw, judged by (M, P) tuning draws of one sweep each.
+
+    `width` is how many stay lengths a pass tabulates.
+    """
+    if len(draws) < FEWEST_TO_JUDGE:
+        return first_sweeps(target, 0, by_gradient)
+    if by_gradient:
+        return min(sweeps_to_mix(draws), affordable_sweeps(target, width))
+    return min(sweeps_to_mix(draws, SLACK_WHEN_CONJUGATE), default_sweeps(target))
+
+
+def sweeps_to_mix(draws: np.ndarray, slack: float = 1) -> int:
     """How many sweeps make a nearly independent draw, judged by (M, P) successive ones.
 
     It goes by the longest autocorrelation time among the ranks of the parameters and of their
-    distances from the median, which are what R-hat compares (Vehtari et al. 2021).
+    distances from the median, which are what R-hat compares (Vehtari et al. 2021). The aim
+    for that time is multiplied by `slack`.
     """
-    if len(draws) < FEWEST_TO_JUDGE:
-        return 1
     ranks = rankdata(draws[:, np.ptp(draws, axis=0) > 0], axis=0) - (len(draws) + 1) / 2
     series = np.hstack([ranks, np.abs(ranks) - np.abs(ranks).mean(axis=0)])
     covariances = [(series[lag:] * series[:-lag]).sum(axis=0) for lag in range(1, LAGS + 1)]
     times = 1 + 2 * np.sum(covariances, axis=0) / ((series**2).sum(axis=0) + 1e-9)
-    aims = np.repeat([TIME_OF_LOCATIONS, TIME_OF_SPREADS], ranks.shape[1])
+    aims = slack * np.repeat([TIME_OF_LOCATIONS, TIME_OF_SPREADS], ranks.shape[1])
     return int(np.clip(np.ceil((times / aims).max(initial=1)), 1, MOST_SWEEPS))
 
 

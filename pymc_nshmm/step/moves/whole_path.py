@@ -34,6 +34,10 @@ class WholePath(Move):
 
 def redraw_path(target: Target, state: GibbsState, random: Randomness) -> GibbsState:
     """The state with a path from p(path | parameters, readings), and its `log_likelihood`."""
+    if target.only_path is not None and np.array_equal(state.path, target.only_path):
+        log_likelihood = target.log_path_and_readings(state)
+        if log_likelihood > -np.inf:  # else the pass below says what is impossible
+            return state._replace(log_likelihood=log_likelihood)
     seed, width = next_seed(random.stream), state.scratch.width.item()
     if seed % NARROWING_INTERVAL == 0:
         width = max(FIRST_WIDTH, width // 2)
