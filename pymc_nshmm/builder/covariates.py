@@ -30,9 +30,17 @@ class Covariates:
 
     @classmethod
     def of(
-        cls, likelihood: Likelihood, designs: Mapping[Hashable, Design], shared: bool, n_states: int
+        cls,
+        likelihood: Likelihood,
+        designs: Mapping[Hashable, Design],
+        shared: bool,
+        n_states: int,
+        common: bool,
     ) -> Covariates | None:
-        """From each channel's design, if it has one. `shared`: one was given for all channels."""
+        """From each channel's design, if it has one.
+
+        `shared` says that one was given for all channels, and `common` is as in `Predictor`.
+        """
         family, scales = likelihood.family, likelihood.scales
         own = [designs.get(column.name) for column in likelihood.columns]
         if not any(own):
@@ -40,6 +48,8 @@ class Covariates:
         unit = np.asarray(scales.spread if family.real_valued else 1.0)
         # A row informs only its own state. On a log or logit scale it says little.
         precision = np.asarray(scales.noise**-2 if family.real_valued else 0.5) / n_states
+        kind = family.name.split()[0]
+        is_gaussian = kind in ("normal", "multivariate_normal") and "component" not in family.coords
 
         def predictor(name: str, design: Design, axes: tuple[str, ...], part: Any) -> Predictor:
             return Predictor(
@@ -50,6 +60,8 @@ class Covariates:
                 unit=np.asarray(unit[part]),
                 precision=np.asarray(np.asarray(precision)[part]),
                 conjugate=family.real_valued,
+                common=common,
+                centred=is_gaussian,
             )
 
         if own[0] is not None and all(design is own[0] for design in own):

@@ -39,8 +39,8 @@ def _steps(built: Built) -> str:
         return f"Saved without its data; a step is {step}"
     return (
         f"{_counted(len(timeline.lengths), 'sequence')}, {_counted(len(timeline.rows), 'step')}, "
-        f"{(timeline.rows < 0).sum():,} inserted at gaps; a step is {step}"
-    )
+        f"{(timeline.rows < 0).sum() - timeline.ended.sum():,} inserted at gaps; a step is {step}"
+    ) + (f"; {timeline.ended.sum():,} ended" if built.recipe.dynamics.n_ends else "")
 
 
 def _stays(built: Built) -> str:

@@ -9,8 +9,10 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
+from pymc_nshmm.builder.ends import known_with_ends
 from pymc_nshmm.builder.pooling import pooled_concentrations, pooled_parameter
 from pymc_nshmm.builder.priors import Priors
+from pymc_nshmm.builder.running import RunningWeights, durations_of_all, with_end_entries
 from pymc_nshmm.checks import check_first_stay
 from pymc_nshmm.distributions import MarkovChain, SemiMarkovChain, TransitionWeights
 from pymc_nshmm.distributions.typical import typical_value
@@ -90,6 +92,7 @@ class Dynamics:
     allowed: np.ndarray
     typical_stay: float
     group: Column | None
+    n_ends: int = 0  # the last states, which ``ends_in`` names, and which have no parameters
 
     def __post_init__(self) -> None:
         choices = [*DURATIONS, "geometric"]
@@ -110,7 +113,8 @@ class Dynamics:
     def add_coords(self) -> tuple[str, ...]:
         """Add the states and groups to the model on the context; return a parameter's dims."""
         model = pm.modelcontext(None)
-        model.add_coords(dict.fromkeys(["state", "next_state"], storable(self.states)))
+        states = storable(self.states)
+        model.add_coords({"state": states[: len(states) - self.n_ends], "next_state": states})
         if self.group is None or len(self.states) == 1:
             return ("state",)
         model.add_coord("group", storable(self.group.categories))
@@ -130,7 +134,11 @@ class Dynamics:
         `random_effects` says whether the (T, N, N) `log_odds` hold any.
         """
         model, n_states = pm.modelcontext(None), len(self.states)
-        dims = self.add_coords()
+        dims, n_running = self.add_coords(), n_states - self.n_ends
+        known = known_with_ends(known, timeline, self.states, self.n_ends)
+        allowed, weights_prior = self.allowed[:n_running], TransitionWeights
+        if self.n_ends:
+            weights_prior = RunningWeights
         shared: dict[str, Any] = {"dims": ("time",), "known_states": known}
         if log_odds is not None:
             shared["log_odds"] = log_odds
@@ -144,10 +152,11 @@ class Dynamics:
         if isinstance(priors.given.get("initial"), str):
             priors.declared.append("initial")
             shared["initial"] = priors.given["initial"]
+        elif n_running == 1 and "initial" not in priors.given:
+            shared["initial"] = np.eye(n_states)[0]
         else:
-            shared["initial"] = priors.declare(
-                "initial", ("state",), pm.Dirichlet, a=np.ones(n_states)
-            )
+            initial = priors.declare("initial", ("state",), pm.Dirichlet, a=np.ones(n_running))
+            shared["initial"] = with_end_entries(initial, np.zeros(self.n_ends))
 
         def rows(name: str, prior: Callable, a: np.ndarray) -> Any:
             shape = (*(len(model.coords[dim]) for dim in dims), n_states)
@@ -155,16 +164,17 @@ class Dynamics:
             has_choice = (np.count_nonzero(a, axis=1) > 1).any()
             if self.group is not None and has_choice and name not in priors.given:
                 centre = priors.declare(f"{name}_pooled", ("state", "next_state"), prior, a=1.0 * a)
-                pooled = pooled_concentrations(name, priors, centre, self.allowed, a.trace() > 0)
+                pooled = pooled_concentrations(name, priors, centre, allowed, a.trace() > 0)
                 concentrations = pt.broadcast_to(pooled, shape)
             return priors.declare(name, (*dims, "next_state"), prior, a=concentrations)
 
         if self.durations == "geometric":
-            a = self.allowed + n_states * np.eye(n_states)
-            transitions = rows("transitions", pm.Dirichlet if a.all() else TransitionWeights, a)
+            a = allowed + n_states * np.eye(n_running, n_states)
+            transitions = rows("transitions", pm.Dirichlet if a.all() else weights_prior, a)
+            transitions = with_end_entries(transitions, np.eye(n_states)[n_running:])
             return MarkovChain("z", transitions=transitions, **shared)
 
-        weights = rows("weights", TransitionWeights, self.allowed)
+        weights = rows("weights", weights_prior, allowed)
         if callable(self.durations):
             durations = self.durations()
         else:
@@ -175,8 +185,8 @@ class Dynamics:
             )
         return SemiMarkovChain(
             "z",
-            weights=weights,
-            durations=durations,
+            weights=with_end_entries(weights, np.zeros((self.n_ends, n_states))),
+            durations=durations_of_all(durations, n_running, n_states),
             max_duration=self.max_duration,
             first_stay=self.first_stay,
             **shared,
@@ -188,7 +198,7 @@ def default_first_stay(dynamics: Dynamics, given: Mapping[str, Any]) -> str:
     if isinstance(given.get("initial"), str):
         return "ongoing"
     moves = dynamics.allowed
-    if "weights" in given and len(moves) > 1:
+    if "weights" in given and len(moves) > 1 and not dynamics.n_ends:
         # The user's weights may close a state that `allowed` leaves open.
         with pm.Model(model=None):
             dims, priors = dynamics.add_coords(), Priors(given)
@@ -207,10 +217,11 @@ def typical_stay(timeline: Timeline, cap: int | None) -> float:
 
 def _groups(group: Column, values: Mapping[Hashable, np.ndarray], timeline: Timeline) -> np.ndarray:
     """(T,) the number of each step's group, which no step may lack."""
-    if (absent := np.isnan(values[group.name])).any():
+    numbers = np.where(timeline.end_steps, np.roll(values[group.name], 1), values[group.name])
+    if (absent := np.isnan(numbers)).any():
         raise ValueError(
             f"The group column {group.name!r} is missing at "
             f"{timeline.locate(int(absent.argmax()))}. Every step needs a group, so fill it in, "
             "adding rows for absent steps with reindex or asfreq."
         )
-    return values[group.name].astype(np.int64)
+    return numbers.astype(np.int64)

@@ -104,6 +104,8 @@ class Likelihood:
         """Add the parameters and the observed variables to the model on the context."""
         model = pm.modelcontext(None)
         model.add_coords(self._coords())
+        if (n_running := len(model.coords["state"])) < len(model.coords["next_state"]):
+            z = pt.minimum(z, n_running - 1)  # no reading is in an end state, but tables have all
         parameters = {
             key: priors.declare(
                 f"{self.name}_{key}",

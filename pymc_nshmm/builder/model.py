@@ -9,6 +9,7 @@ import pymc as pm
 
 from pymc_nshmm.builder.defaults import choose_families, choose_likelihoods
 from pymc_nshmm.builder.dynamics import Dynamics, default_first_stay, typical_stay
+from pymc_nshmm.builder.ends import states_with_ends, with_ends
 from pymc_nshmm.builder.inputs import (
     Formulas,
     clock_names,
@@ -21,7 +22,7 @@ from pymc_nshmm.builder.known import known_labels, known_steps, names_column, si
 from pymc_nshmm.builder.naming import check_order_by, check_told_apart
 from pymc_nshmm.builder.recipe import Built, Recipe, encode, require_built
 from pymc_nshmm.builder.regressions import with_formulas
-from pymc_nshmm.builder.states import allowed_moves, name_states
+from pymc_nshmm.builder.states import allowed_moves
 from pymc_nshmm.builder.table import as_table, is_empty, to_pandas
 from pymc_nshmm.builder.timeline import lay_out
 from pymc_nshmm.builder.unused import check_unused
@@ -45,6 +46,7 @@ def build_model(
     max_duration: int | None = None,
     first_stay: str | None = None,
     allowed: Any = None,
+    ends_in: Hashable | Mapping[Hashable, Hashable] | None = None,
     group: Hashable | None = None,
     known_states: Any = None,
     state_names: Sequence | None = None,
@@ -101,9 +103,15 @@ def build_model(
     first_stay : {"fresh", "ongoing"}, optional
         Whether each sequence begins with a stay or inside one. By default inside one, unless a
         state is absorbing.
-    allowed : (N, N) booleans or dict, optional
+    allowed : (N, N) booleans, dict or "left_to_right", optional
         The moves that can happen: a mask whose rows are the state left, or a dict from a state to
         those that may follow. A state with none is absorbing. The diagonal is ignored.
+        "left_to_right" lets each state lead only to the next.
+    ends_in : name or dict, optional
+        An absorbing state with no readings or parameters, entered just after a sequence's last
+        row: one name for all sequences, or a dict by id that leaves out those still running. It
+        counts in ``n_states``, and comes last. An id's random effects are then the same in all
+        states and moves: ``"(1 | unit)"`` is a baseline in ``covariates``, a pace in ``switching``.
     group : hashable, optional
         Column of labels, each with its own weights and durations.
     known_states : hashable or array, optional
@@ -140,7 +148,7 @@ def build_model(
     inputs += [group] if isinstance(group, Hashable) and group is not None else []
     _check_not_an_input(known_column, inputs)
     table = with_keys(table, ids, sequence, inputs)
-    timeline = lay_out(table, ids, freq)
+    timeline = with_ends(lay_out(table, ids, freq), ends_in)
     clock = clock_names(formulas, table, timeline)
     named_columns, groups = input_columns(table, timeline, formulas, group, sequence)
     known = known_labels(known_states, data, table, ids, timeline)
@@ -160,8 +168,8 @@ def build_model(
             "name. Add one."
         )
     priors = dict(priors or {})
-    states = name_states(n_states, state_names, single_labels(known))
-    moves = allowed_moves(allowed, states)
+    states, n_ends = states_with_ends(n_states, state_names, single_labels(known), timeline)
+    moves = allowed_moves(allowed, states, n_ends)
     ends = not moves.any(axis=1).all()
     families = choose_families(table[channels], emissions, timeline, priors, lags, ends)
     if order_by is not None:
@@ -177,6 +185,7 @@ def build_model(
         allowed=moves,
         typical_stay=typical_stay(timeline, max_duration),
         group=groups,
+        n_ends=n_ends,
     )
     if first_stay is None:
         dynamics = replace(dynamics, first_stay=default_first_stay(dynamics, priors))
@@ -221,6 +230,7 @@ def with_data(
     time: Hashable | None = None,
     freq: Any = None,
     known_states: Any = None,
+    ends_in: Hashable | Mapping[Hashable, Hashable] | None = None,
 ) -> pm.Model:
     """Return the same model on new data, to decode or score them under a fitted posterior.
 
@@ -242,6 +252,8 @@ def with_data(
         here if the rows are far apart because steps are missing.
     known_states : optional
         As in `build_model`. No label is used unless it is given here.
+    ends_in : optional
+        As in `build_model`. Every sequence is still running unless it is given here.
 
     Returns
     -------
@@ -266,7 +278,7 @@ def with_data(
     time = inherited(time, recipe.time)
     table, ids = as_table(whole, sequence, time, recipe.channel_names)
     table = with_keys(table, ids, recipe.sequence, [column.name for column in recipe.inputs])
-    timeline = lay_out(table, ids, freq, like=built.timeline)
+    timeline = with_ends(lay_out(table, ids, freq, like=built.timeline), ends_in)
     known = known_labels(known_states, data, table, ids, timeline)
     known_column = known_states if names_column(known_states) else None
     inputs = [

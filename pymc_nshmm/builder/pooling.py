@@ -50,4 +50,4 @@ def pooled_concentrations(
     if not has_diagonal:
         return moves
     steps = moves.sum(axis=1, keepdims=True) * centre / leaving
-    return moves + np.eye(len(allowed)) * (0.5 + steps)
+    return moves + np.eye(*allowed.shape) * (0.5 + steps)

@@ -12,6 +12,7 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_nshmm.builder.emissions import Likelihood
 from pymc_nshmm.builder.predictor import Predictor, total_shift
+from pymc_nshmm.builder.running import for_all_states
 from pymc_nshmm.spec.emissions.emission import Ahead, Decoded, Emission
 from pymc_nshmm.spec.emissions.rows import whole_name
 from pymc_nshmm.spec.evaluate import Values, compile_values
@@ -26,11 +27,11 @@ class BuiltSwitching(Switching):
     """The shifts that the formula in ``switching`` gives."""
 
     def __init__(self, spec: ModelSpec, predictor: Predictor) -> None:
-        self._shifts = _NewShifts(spec, predictor)
+        self._shifts, self._n_states = _NewShifts(spec, predictor), spec.n_states
         self.free_variables = _free_variables(self._shifts.graphs, spec.model)
 
     def log_odds(self, draws: Sequence[Values], ahead: Ahead) -> np.ndarray:
-        return self._shifts(draws, ahead).swapaxes(0, 1)
+        return for_all_states(self._shifts(draws, ahead).swapaxes(0, 1), 2, self._n_states)
 
 
 class BuiltEmission(Emission):
@@ -75,7 +76,7 @@ class BuiltEmission(Emission):
         if covariates is None:
             return self._by_draw
         shift = covariates.combined([each(draws, ahead) for each in self._shifts])
-        return self._by_draw | {"covariates": np.moveaxis(shift, 0, 2)}
+        return self._by_draw | {"covariates": self._for_all_states(np.moveaxis(shift, 0, 2))}
 
     def random_variable(self, parameters: dict[str, Variable]) -> Variable:
         history, shift = parameters.get("history"), parameters.get("covariates")
@@ -89,9 +90,12 @@ class BuiltEmission(Emission):
         by_parameter = zip(*map(function, draws), strict=True)
         priors = self._likelihood.default_priors()
         return {
-            key: np.expand_dims(x, 2 if priors[key].by_state else (1, 2))
+            key: self._for_all_states(np.expand_dims(x, 2 if priors[key].by_state else (1, 2)))
             for key, x in zip(self._graphs, by_parameter, strict=True)
         }
+
+    def _for_all_states(self, x: np.ndarray) -> np.ndarray:
+        return for_all_states(x, 1, self.spec.n_states) if x.shape[1] > 1 else x
 
 
 class _NewShifts:

@@ -12,6 +12,7 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import Transform
 from pytensor.tensor import TensorVariable
 
+from pymc_nshmm.builder.running import without_end_states
 from pymc_nshmm.distributions.masked import register_masked
 
 
@@ -84,7 +85,7 @@ def _declare_given(
         if name not in model.named_vars:
             variable = pm.Deterministic(name, variable, dims=dims)
     else:
-        prior = _aligned(prior, model, dims)
+        prior = _aligned(without_end_states(prior, model, dims), model, dims)
         return pm.Data(name, np.broadcast_to(np.asarray(prior, float), shape).copy(), dims=dims)
     if _shape_of(variable) != shape:
         raise ValueError(f"it has shape {_shape_of(variable)}")

@@ -11,10 +11,12 @@ import pymc as pm
 from pymc_nshmm.builder.built_model import BuiltModel
 from pymc_nshmm.builder.dynamics import Dynamics
 from pymc_nshmm.builder.emissions import Likelihood
+from pymc_nshmm.builder.ends import with_highest_ends
 from pymc_nshmm.builder.meaning import centrings, choices, optional_parameters
 from pymc_nshmm.builder.prediction import BuiltEmission, BuiltSwitching
 from pymc_nshmm.builder.predictor import Predictor, total_shift
 from pymc_nshmm.builder.priors import Priors
+from pymc_nshmm.builder.running import for_all_states
 from pymc_nshmm.builder.switching import at_every_step
 from pymc_nshmm.builder.table import require_column
 from pymc_nshmm.spec.annotations import Annotations, terms_of
@@ -112,14 +114,20 @@ class Built:
         """(T,) the ``order_by`` column in its own units, NaN where missing."""
         columns = [*self.recipe.channels, *self.recipe.inputs]
         column = next((c for c in columns if c.name == self.recipe.order_by), None)
-        return None if column is None else column.numbers(self.values[column.name])
+        if column is None:
+            return None
+        numbers = column.numbers(self.values[column.name])
+        return with_highest_ends(numbers, self.timeline, self.recipe.dynamics.states)
 
     def model(self) -> pm.Model:
         """Return a new model that carries this record."""
         priors = Priors(self.recipe.priors)
         with BuiltModel(coords=self.timeline.coords(), model=None) as model:
             log_odds, switching = self._declare_log_odds(priors), self.recipe.switching
-            random_effects = switching is not None and bool(switching.design.formula.ids)
+            # A fleet's durations keep their Gamma priors, under which they have exact updates.
+            random_effects = bool(
+                switching and switching.design.formula.ids and not switching.common
+            )
             z = self.recipe.dynamics.declare(
                 self.timeline, self.values, self.known, priors, log_odds, random_effects
             )
@@ -139,7 +147,9 @@ class Built:
         values = at_every_step(design.names, self.values, timeline, recipe.summaries)
         recipe.dynamics.add_coords()
         coefficients = recipe.switching.declare(priors, self.new_ids)
-        return total_shift(coefficients, design.rows(values, timeline.locate))
+        shifts = total_shift(coefficients, design.rows(values, timeline.locate))
+        shifts = for_all_states(shifts, 1, len(recipe.dynamics.states))
+        return shifts[..., 0] if shifts.type.broadcastable[2] else shifts  # common effects alone
 
     def _switching(self, spec: ModelSpec) -> BuiltSwitching | None:
         return BuiltSwitching(spec, self.recipe.switching) if self.recipe.switching else None
@@ -178,6 +188,7 @@ class Built:
         return Annotations(
             timeline=self.timeline,
             state_names=recipe.dynamics.states,
+            n_ends=recipe.dynamics.n_ends,
             ordering=self.ordering_values,
             choices=choices(recipe, self.timeline),
             declared_lags=max(likelihood.lags for likelihood in recipe.likelihoods),

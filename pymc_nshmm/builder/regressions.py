@@ -40,13 +40,17 @@ def with_formulas(
     named = [
         replace(x, name=f"{x.name}_reading") if x.name in taken else x for x in recipe.likelihoods
     ]
+    # A unit that runs to an end must be foreseen in states that it has yet to reach, of which
+    # separate effects for each state would say nothing.
+    common, n_states = dynamics.n_ends > 0, len(dynamics.states) - dynamics.n_ends
     likelihoods = tuple(
-        replace(x, covariates=Covariates.of(x, of_channels, bool(shared), len(dynamics.states)))
+        replace(x, covariates=Covariates.of(x, of_channels, bool(shared), n_states, common))
         for x in named
     )
     switching = None
     if formulas.switching:
-        switching = switching_predictor(designs[formulas.switching.terms], dynamics.allowed)
+        design = designs[formulas.switching.terms]
+        switching = switching_predictor(design, dynamics.allowed, dynamics.n_ends)
     summaries = {
         name: summarise(
             column,

@@ -15,8 +15,11 @@ SLOPE_SCALE = 2.0
 STEPS_PER_STAY = 50
 
 
-def switching_predictor(design: Design, allowed: np.ndarray) -> Predictor:
-    """Give the design coefficients for each of the (N, N) `allowed` moves."""
+def switching_predictor(design: Design, allowed: np.ndarray, n_ends: int) -> Predictor:
+    """Give the design coefficients for each of the (N, N) `allowed` moves.
+
+    With end states, which have no row, an id's random effects are common to all its moves.
+    """
     if not allowed.any():
         raise ValueError(
             "switching shifts the odds of moves between states, and this model has no such move. "
@@ -29,8 +32,10 @@ def switching_predictor(design: Design, allowed: np.ndarray) -> Predictor:
         term_dim="term",
         unit=np.array(1.0),
         precision=np.array(1 / STEPS_PER_STAY),  # only the steps that end a stay say much
-        mask=allowed,
+        mask=allowed[: len(allowed) - n_ends],
         slope_scale=SLOPE_SCALE,
+        common=n_ends > 0,
+        centred=len(design.blocks) == 1,
     )
 
 

@@ -31,8 +31,8 @@ def with_matched_components(posterior: xr.Dataset, spec: ModelSpec) -> xr.Datase
     posterior = posterior.transpose("chain", "draw", ...)
     old = {name: np.concatenate(posterior[name].to_numpy()) for name in needed}
     features = np.concatenate([old[name].reshape(*old[name].shape[:3], -1) for name in names], 3)
-    orders = np.stack([_orders(features[:, state]) for state in range(spec.n_states)], axis=1)
-    draws, states = np.arange(len(orders))[:, None, None], np.arange(spec.n_states)[:, None]
+    orders = np.stack([_orders(features[:, state]) for state in range(spec.n_running)], axis=1)
+    draws, states = np.arange(len(orders))[:, None, None], np.arange(spec.n_running)[:, None]
     new = {name: old[name][draws, states, orders] for name in names}
 
     # One draw of each of a few permutations shows whether they are symmetries.

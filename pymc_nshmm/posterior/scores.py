@@ -106,7 +106,9 @@ def one_step_scores(
     """
     fit = Fit(idata, model, max_draws, progressbar)
     total, informed = np.full(fit.n_steps, -np.inf), np.zeros(fit.n_steps, bool)
+    ends = np.flatnonzero(fit.timeline.end_steps)
     for scores in _scores(fit, "past", informed):
+        scores[ends - 1] += scores[ends]  # a last row is scored with the end that follows it
         np.logaddexp(total, scores, out=total)
     return fit.over_time(np.where(informed, total - np.log(fit.size), np.nan), "score")
 

@@ -34,6 +34,7 @@ class Annotations:
 
     timeline: Timeline
     state_names: pd.Index
+    n_ends: int
     ordering: np.ndarray | None
     choices: Mapping[str, str]
     declared_lags: int

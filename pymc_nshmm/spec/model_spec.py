@@ -17,6 +17,7 @@ from pytensor.tensor.shape import SpecifyShape
 
 from pymc_nshmm.chain import ChainStructure
 from pymc_nshmm.distributions.chain_rv import ChainInputs, ChainRV, chain_inputs
+from pymc_nshmm.distributions.unit_effects import UnitEffects
 from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.spec import densities
 from pymc_nshmm.spec.annotations import Annotations, Centring, terms_of
@@ -144,9 +145,11 @@ class ModelSpec:
 
     @property
     def parameters(self) -> list[Variable]:
-        """The free variables that the path's posterior depends on."""
+        """The free variables that the path's posterior depends on, for a fitted unit or a new."""
         involved = [self.path, *self.dependents]
         needed = set(involved).union(*(parents(v, self.model) for v in involved))
+        of_units = [v for v in needed if isinstance(v.owner.op, UnitEffects)]
+        needed = needed.union(*(parents(v, self.model) for v in of_units))
         return [v for v in self.model.free_RVs if v in needed and v is not self.path]
 
     @cached_property
@@ -222,6 +225,16 @@ class ModelSpec:
             axes = state_axes(self)
             candidates = [dims[name][axis] for name in axes if name in dims for axis in axes[name]]
         return self.labels(candidates, self.n_states).rename("state")
+
+    @property
+    def n_running(self) -> int:
+        """The states that have readings and parameters. Those of ``ends_in`` follow them."""
+        return self.n_states - (self._annotations.n_ends if self._annotations else 0)
+
+    @property
+    def end_states(self) -> np.ndarray:
+        """(N,) a mask of the states of ``ends_in``."""
+        return np.arange(self.n_states) >= self.n_running
 
     @property
     def ordering(self) -> np.ndarray | None:

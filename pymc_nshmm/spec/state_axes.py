@@ -69,6 +69,13 @@ def state_axes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
     {'pi': (0,), 'W': (0, 1), 'eps': (0,), 'B': (0,)}
     """
     model, path = spec.model, spec.path
+    if spec.end_states.any():  # the axes of the running states alone are padded to reach the chain
+        dims = {v.name: model.named_vars_to_dims.get(v.name, ()) for v in model.free_RVs}
+        return {
+            name: tuple(k for k, dim in enumerate(own) if dim in ("state", "next_state"))
+            for name, own in dims.items()
+            if name != path.name
+        }
     values = spec.placeholder_values()
     inputs = chain_inputs(path)
     # The axes known to run over states, from which the others are reached.
@@ -154,7 +161,8 @@ def permute_states(
     permuted = dict(values)
     for name in axes.keys() & values.keys():
         for axis in axes[name]:
-            permuted[name] = np.take(permuted[name], order, axis)
+            length = np.shape(permuted[name])[axis]  # an axis may lack the end states
+            permuted[name] = np.take(permuted[name], [k for k in order if k < length], axis)
     if path_name in values:
         path = np.asarray(values[path_name])
         permuted[path_name] = np.argsort(order).astype(path.dtype)[path]

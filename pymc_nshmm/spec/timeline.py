@@ -27,6 +27,9 @@ class Timeline:
         What one step adds to a stamp; None if the data did not show it.
     snaps : bool
         Whether the user gave the step, so that stamps go to the nearest one.
+    ends : tuple
+        The name of the state that each sequence ended in, or None; empty without ``ends_in``.
+        One that ended has an inserted last step, in that state.
     """
 
     index: pd.Index
@@ -35,6 +38,26 @@ class Timeline:
     rows: np.ndarray
     step: Any
     snaps: bool = False
+    ends: tuple[Any, ...] = ()
+
+    @property
+    def ended(self) -> np.ndarray:
+        """(S,) whether each sequence's last step is in an end state."""
+        return np.array([end is not None for end in self.ends or [None] * len(self.lengths)])
+
+    @property
+    def end_steps(self) -> np.ndarray:
+        """(T,) a mask of those steps."""
+        mask = np.zeros(len(self.rows), bool)
+        mask[np.cumsum(self.lengths) - 1] = self.ended
+        return mask
+
+    def ending_in(self, ends: tuple[Any, ...]) -> Timeline:
+        """This timeline, which has none yet, with these `ends` and their steps."""
+        ended, spans = replace(self, ends=ends).ended, np.ones(len(self.rows), dtype=np.int64)
+        spans[np.cumsum(self.lengths) - 1] += ended
+        index, rows = insert_steps(self.index, self.rows, spans, self._known_step())
+        return replace(self, index=index, rows=rows, lengths=self.lengths + ended, ends=ends)
 
     @property
     def positions(self) -> np.ndarray:
@@ -88,7 +111,7 @@ class Timeline:
         index, rows = insert_steps(self.index, self.rows, spans, self._known_step())
         lengths = self.lengths + steps
         places = np.cumsum(lengths)[:, None] - steps + np.arange(steps)
-        return replace(self, index=index, rows=rows, lengths=lengths), places
+        return replace(self, index=index, rows=rows, lengths=lengths, ends=()), places
 
     def with_step(self) -> Timeline | None:
         """This timeline with its step, inferred if need be; None if the stamps are irregular."""

@@ -113,6 +113,9 @@ def _roles_without_exact_update(chain: Parameters) -> set[str]:
     roles = set()
     if sums_over_unseen_ages(chain) or chain.log_odds.size:
         roles |= {"weights", "table", "duration", "log_odds"}
+    # One shift on all of a state's moves leaves where a stay goes as it is.
+    if chain.log_odds.shape[2] == 1 and not (chain.markov or sums_over_unseen_ages(chain)):
+        roles.discard("weights")
     # The density is then no product of powers of the entries, as a Dirichlet draw needs.
     if chain.ongoing or chain.cap < chain.durations.shape[2]:
         roles.add("table")

@@ -10,18 +10,19 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
+from pymc_nshmm.spec.emissions.baselines import BaselineLikelihood, gaussian_likelihood
 from pymc_nshmm.spec.emissions.counted import COUNTED, CountedLikelihood
 from pymc_nshmm.spec.emissions.gaussian import GaussianLikelihood
 from pymc_nshmm.spec.emissions.rows import Rows, whole_variable
 from pymc_nshmm.spec.evaluate import Values, compile_values, evaluate
 from pymc_nshmm.spec.selection import Unrecognised
 
-type Recognised = CountedLikelihood | GaussianLikelihood
+type Recognised = CountedLikelihood | GaussianLikelihood | BaselineLikelihood
 
 # Besides these, the distributions in `COUNTED` are recognised.
 RECOGNISED: dict[Any, Callable[[Rows], Recognised]] = {
-    pm.Normal: GaussianLikelihood,
-    pm.MvNormal: GaussianLikelihood,
+    pm.Normal: gaussian_likelihood,
+    pm.MvNormal: gaussian_likelihood,
 }
 
 

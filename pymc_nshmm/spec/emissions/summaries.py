@@ -36,6 +36,9 @@ def state_means(emission: Emission, parameters: Values) -> dict[Hashable, np.nda
     if emission.lags:
         slopes = [(mean_after(unit) - means)[:, :, :1] for unit in np.eye(width)]
         means = _long_run_mean(means, np.stack(slopes, axis=-1))
+    if emission.spec.end_states.any():
+        means = means.astype(float)
+        means[:, emission.spec.end_states] = np.nan
     return {name: means[:, :, :, k] for k, name in enumerate(emission.channels)}
 
 
