@@ -1,27 +1,61 @@
-"""One feed of readings, filtered a step at a time under many draws of the chain."""
+"""Feeds of readings, filtered a step at a time under many draws of the chain."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pymc_nshmm.inference.durations import absorbing_states, tables_to
 from pymc_nshmm.inference.errors import ImpossibleDataError
+from pymc_nshmm.inference.known_states import NOTHING_KNOWN
 from pymc_nshmm.inference.numeric_chain import NumericChain
-from pymc_nshmm.inference.switching import coming_log_odds
-from pymc_nshmm.kernels.fast.filter_state import FilterState, resume_forward
+from pymc_nshmm.inference.switching import coming_log_odds, wide_logs
+from pymc_nshmm.kernels.fast.durations import RESIDUAL, SURVIVAL
+from pymc_nshmm.kernels.fast.filter_state import FilterState
+from pymc_nshmm.kernels.fast.memory import require_room
 from pymc_nshmm.kernels.fast.messages import DONE, NOT_A_NUMBER
-from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters
-from pymc_nshmm.kernels.fast.tables import Tables
+from pymc_nshmm.kernels.fast.parameters import NO_CAP
+from pymc_nshmm.kernels.fast.wide import LOG_HUGE
 from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
-from pymc_nshmm.kernels.switching.feed import first_state, predict_next
+from pymc_nshmm.kernels.feed.step import (
+    AGE,
+    STATE,
+    UNSEEN_START,
+    RunningStays,
+    predict_next,
+    shifted_moves,
+    weigh,
+)
+from pymc_nshmm.kernels.switching.feed import first_state
 from pymc_nshmm.kernels.switching.hazards import odds_table
+from pymc_nshmm.kernels.switching.moves import Moves
 from pymc_nshmm.kernels.switching.simulate import TABLED_AGES
 
 
-class ChainDraws:
-    """D draws of a chain, which the forward pass takes as D sequences of one chain.
+class Prediction(NamedTuple):
+    """A feed at its next step, before the reading. Only this module reads it."""
 
-    With G groups of durations, that chain has D * G, and draw d's group g is d * G + g.
+    stays: np.ndarray  # these two are as in `RunningStays`
+    masses: np.ndarray
+    states: np.ndarray  # (N, D), wide
+
+
+class Filtered(NamedTuple):
+    """A feed after a reading."""
+
+    running: RunningStays  # only this module reads it
+    probabilities: np.ndarray  # (N, D)
+    log_densities: np.ndarray  # (D,) of the reading, given those before it
+
+
+class ChainDraws:
+    """D draws of a chain with G groups. No method changes a feed that it is given.
+
+    Attributes
+    ----------
+    n_draws, n_groups, n_states : int
+    parameters : Parameters
+        All draws as one chain with no steps, in which draw d's group g is d * G + g.
     """
 
     def __init__(self, chains: Iterable[NumericChain]) -> None:
@@ -35,50 +69,62 @@ class ChainDraws:
                 "Use state_probabilities(kind='filtered')."
             )
         stacked = [np.array(arrays) for arrays in zip(*draws, strict=True)]
-        self._initial, self._weights, self._durations = stacked  # each (D, its groups, ...)
-        self._template = chain.parameters._replace(group=np.zeros(1, np.int64))
-        self._tables: Tables | None = None
-        self._odds = np.empty((0, 0, 0))  # in place of the tables, for a chain with log odds
-        self._width = 0
-        self.n_draws, self._n_tables, self.n_states = self._durations.shape[:3]
-        self.n_groups = max(array.shape[1] for array in stacked)
-        self._tables_for(self.new_sequence(), 0)  # refuses now what memory cannot hold
+        self.n_draws, self.n_groups = len(draws), max(array.shape[1] for array in stacked)
+        self.n_states, self._structure = chain.n_states, chain.structure
+        initial, weights, durations = (
+            x.repeat(self.n_groups // x.shape[1], axis=1).reshape(-1, *x.shape[2:]) for x in stacked
+        )
+        self.parameters = chain.parameters._replace(
+            initial=initial,
+            weights=weights,
+            durations=durations,
+            group=np.zeros(1, np.int64),
+            bounds=np.arange(2),
+            log_odds=np.zeros_like(chain.log_odds[:1]),
+        )
+        # Stays are told apart by their group only if their durations are.
+        self._shares_durations = stacked[2].shape[1] == 1 and not chain.structure.markov
+        self._is_shifted = chain.structure.has_log_odds
+        # Under shifts, an ongoing first stay is listed by its true ages.
+        self._has_unseen_starts = chain.structure.ongoing and not self._is_shifted
+        self._first: dict[int, Prediction] = {}  # these two are by group
+        self._unshifted: dict[int, Moves] = {}
+        self._odds = self._odds_to(FIRST_WIDTH)
 
-    def new_sequence(self) -> FilterState:
-        """The state before a sequence's first reading."""
-        none = np.empty(0, np.int64)
-        bounds = np.zeros(self.n_draws + 1, np.int64)
-        return FilterState(bounds, none, none, none, np.empty(0, bool), np.empty(0))
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_odds": self._odds.shape[3], "_first": {}, "_unshifted": {}}
 
-    def after_sequence(self, ends: Sequence[FilterState], sequence: int) -> FilterState:
-        """The state at the end of one sequence, given each draw's `NumericChain.filter_state`."""
-        spans = [slice(*end.bounds[sequence : sequence + 2]) for end in ends]
-        sizes = [span.stop - span.start for span in spans]
-        stays = {
-            field: np.concatenate(
-                [getattr(end, field)[span] for end, span in zip(ends, spans, strict=True)]
-            )
-            for field in FilterState._fields
-            if field != "bounds"
-        }
-        stays["groups"] += self._n_tables * np.arange(self.n_draws).repeat(sizes)
-        return FilterState(bounds=np.cumsum([0, *sizes]), **stays)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ |= state
+        self._odds = self._odds_to(state["_odds"])  # at another width it may round differently
 
-    def advance(
-        self,
-        now: FilterState,
-        log_emissions: np.ndarray,
-        group: int,
-        log_odds: np.ndarray | None = None,
-    ) -> FilterState:
-        """The state after one more step, which is in this group and has (D, N) log emissions.
+    def predict(
+        self, now: RunningStays | None, group: int, log_odds: np.ndarray | None = None
+    ) -> Prediction:
+        """The step after `now`, or with None a sequence's first, which is in this group.
 
-        A chain with `log_odds` needs them, (D, N, N or 1), at all but a sequence's first step.
+        A chain with `log_odds` needs them, (D, N, N or 1), at all but the first.
         """
-        if self._template.log_odds.size:
-            status, after = _after_reading(self._predict(now, group, log_odds), log_emissions)
-        else:
-            status, after = self._resume(now, log_emissions, group)
+        if now is None:
+            if group not in self._first:
+                self._first[group] = self._first_step(group)
+            return self._first[group]
+        self._widen_for(now)
+        if self._is_shifted:
+            shifts = coming_log_odds(self.parameters, log_odds, (self.n_draws,))
+            moves = shifted_moves(self._in_group(self.parameters.weights, group), shifts)
+        elif (moves := self._unshifted.get(group)) is None:
+            weights = self._in_group(self.parameters.weights, group)
+            moves = shifted_moves(weights, np.zeros((self.n_draws, self.n_states, 1)))
+            self._unshifted[group] = moves
+        group = 0 if self._shares_durations else group
+        return Prediction(*predict_next(self.parameters, self._odds, moves, now, group))
+
+    def weigh(self, predicted: Prediction, log_emissions: np.ndarray) -> Filtered:
+        """The feed given a reading with these (N, D) log emissions."""
+        ratios, probabilities = np.empty(log_emissions.shape), np.empty(log_emissions.shape)
+        log_densities, table = np.empty(self.n_draws), np.ascontiguousarray(log_emissions)
+        status = weigh(predicted.states, table, ratios, probabilities, log_densities)
         if status == NOT_A_NUMBER:
             raise ValueError("The reading has no density. Give finite values, or NaN if missing.")
         if status != DONE:
@@ -86,81 +132,136 @@ class ChainDraws:
                 "The reading is impossible in every state that the chain can be in by now. "
                 "Check it, or pass None to count this step as missing."
             )
-        return after
+        running = RunningStays(predicted.stays, predicted.masses, ratios)
+        return Filtered(running, probabilities, log_densities)
 
-    def probabilities(self, now: FilterState) -> np.ndarray:
-        """(N,) the probability of each state, averaged over the draws."""
-        return np.bincount(now.states, np.exp(now.log_masses), self.n_states) / self.n_draws
+    def resumed(self, ends: Sequence[FilterState], sequence: int) -> Filtered:
+        """The feed at the end of one sequence, given each draw's `NumericChain.filter_state`."""
+        spans = [slice(*end.bounds[sequence : sequence + 2]) for end in ends]
+        _, *fields = zip(*ends, strict=True)
+        own = [np.concatenate([x[at] for x, at in zip(f, spans, strict=True)]) for f in fields]
+        bounds = np.cumsum([0, *(span.stop - span.start for span in spans)])
+        nothing = np.zeros((self.n_states, self.n_draws))
+        return self.weigh(self._side_by_side(FilterState(bounds, *own)), nothing)
 
-    def _resume(
-        self, now: FilterState, log_emissions: np.ndarray, group: int
-    ) -> tuple[int, FilterState]:
-        """The status of one more step of a chain with no log odds, and the state after it."""
-        tables = self._tables_for(now, group)
-        weights = self._in_group(tables.weights.reshape(self._weights.shape), group)
-        draws = np.arange(self.n_draws)
-        step = tables._replace(
-            weights=weights,
-            group=draws * self._n_tables + group % self._n_tables,
-            bounds=np.arange(self.n_draws + 1),
+    def filter_state(self, feeds: Sequence[RunningStays], draws: np.ndarray) -> FilterState:
+        """S feeds, each under its row of (S, D) `draws`, as S * D sequences of `parameters`."""
+        sizes, stays, log_masses = [], [], []
+        for now, own in zip(feeds, draws, strict=True):
+            logs = (wide_logs(now.masses) + wide_logs(now.ratios)[now.stays[:, STATE]]).T[own]
+            sequence, k = np.nonzero(np.exp(logs))  # a simulation picks among them in floats
+            sizes.append(np.bincount(sequence))
+            stays.append(now.stays[k] + np.outer(own[sequence], [0, 0, self.n_groups, 0]))
+            log_masses.append(logs[sequence, k])
+        states, ages, groups, unseen = np.concatenate(stays).T.copy()
+        bounds = np.append(0, np.concatenate(sizes).cumsum())
+        return FilterState(bounds, states, ages, groups, unseen > 0, np.concatenate(log_masses))
+
+    def over(self, groups: np.ndarray, log_odds: np.ndarray | None) -> NumericChain:
+        """The draws as D sequences of one chain, with (T,) groups and (D, T, N, N) shifts."""
+        p, numbers = self.parameters, self.n_groups * np.arange(self.n_draws)[:, None] + groups
+        return NumericChain.from_inputs(
+            self._structure,
+            *(p.initial, p.weights, p.durations),
+            numbers.ravel(),
+            np.full(self.n_draws, len(groups)),
+            NOTHING_KNOWN,
+            None if log_odds is None else np.concatenate(log_odds),
         )
-        return resume_forward(step, now, np.ascontiguousarray(log_emissions))
-
-    def _predict(self, now: FilterState, group: int, log_odds: np.ndarray | None) -> FilterState:
-        """The stays of a chain with log odds at the next step, before its reading."""
-        draws = np.arange(self.n_draws)
-        p: Parameters = self._template._replace(
-            initial=self._initial[:, group % self._initial.shape[1]].copy(),
-            weights=self._weights[:, group % self._weights.shape[1]].copy(),
-            durations=self._durations.reshape(-1, *self._durations.shape[2:]),
-            group=draws * self._n_tables + group % self._n_tables,
-            bounds=np.arange(self.n_draws + 1),
-        )
-        if now.ages.size == 0:
-            return first_state(p)
-        needed = int(now.ages.max())
-        if p.cap == NO_CAP:  # a few ages of an ongoing stay may be too great for any table
-            needed = min(needed, max(TABLED_AGES, int(np.diff(now.bounds).max())))
-        if p.markov or needed > self._odds.shape[2]:
-            self._odds = odds_table(p, max(2 * needed, FIRST_WIDTH))
-        shifts = coming_log_odds(p, log_odds, (self.n_draws,))
-        return predict_next(p._replace(log_odds=shifts), self._odds, now)
 
     def _in_group(self, array: np.ndarray, group: int) -> np.ndarray:
-        """(D * G, ...) each draw's entry for one group, from (D, groups, ...)."""
-        return array[:, group % array.shape[1]].repeat(self._n_tables, axis=0)
+        """(D, ...) each draw's entry for one group, from (D * G, ...)."""
+        return np.ascontiguousarray(array[group :: self.n_groups])
 
-    def _tables_for(self, now: FilterState, group: int) -> Tables:
-        """Tables that are wide enough for the next step, kept for as long as they are."""
-        needed = int(now.ages.max(initial=0)) + 2
-        begins = now.ages.size == 0  # and so reads `initial`, in this group
-        if self._tables is None or begins or needed > self._width:
-            width = max(2 * needed, FIRST_WIDTH)
-            p = self._template._replace(
-                initial=self._in_group(self._initial, group),
-                weights=np.concatenate(self._weights),
-                durations=np.concatenate(self._durations),
-            )
-            try:
-                self._tables, self._width = tables_to(p, width), width
-            except MemoryError as error:
-                raise MemoryError(
-                    f"Following {self.n_draws:,} draws takes too much memory: lower `max_draws`. "
-                    f"{error}"
-                ) from None
-        return self._tables
+    def _first_step(self, group: int) -> Prediction:
+        """The stays that may be running at a sequence's first step."""
+        p, draws, states = self.parameters, self.n_draws, self.n_states
+        initial, bounds = self._in_group(p.initial, group), np.arange(draws + 1)
+        if self._is_shifted and p.ongoing:
+            durations = self._in_group(p.durations, group)
+            p = p._replace(initial=initial, durations=durations, group=bounds[:-1], bounds=bounds)
+            first = first_state(p)
+            return self._side_by_side(first._replace(groups=np.full_like(first.groups, group)))
+        ones = np.ones(draws * states, np.int64)
+        with np.errstate(divide="ignore"):
+            log_masses = np.log(initial).ravel()
+        unseen = ones * self._has_unseen_starts > 0
+        each = np.tile(np.arange(states), draws)
+        first = FilterState(states * bounds, each, ones, group * ones, unseen, log_masses)
+        return self._side_by_side(first)
+
+    def _side_by_side(self, now: FilterState) -> Prediction:
+        """From a state whose D sequences are the draws, all their stays in one list."""
+        draws = np.arange(self.n_draws).repeat(np.diff(now.bounds))
+        has_memory = ~absorbing_states(self.parameters) & self._has_unseen_starts
+        unseen = now.unseen_start & has_memory[now.states]
+        groups = np.zeros_like(now.groups) if self._shares_durations else now.groups
+        listed = np.column_stack([now.states, now.ages, groups, unseen])
+        listed, draws, logs = self._with_known_exits(listed, draws, now.log_masses)
+        order = np.lexsort(listed.T[::-1])
+        is_new = np.append(True, np.diff(listed[order], axis=0).any(axis=1))
+        stays = listed[order[is_new]]
+        log_masses = np.full((len(stays), self.n_draws), -np.inf)
+        np.logaddexp.at(log_masses, (is_new.cumsum() - 1, draws[order]), logs[order])
+        log_states = np.full((self.n_states, self.n_draws), -np.inf)
+        np.logaddexp.at(log_states, stays[:, STATE], log_masses)
+        return Prediction(stays, _wide(log_masses), _wide(log_states))
+
+    def _with_known_exits(
+        self, stays: np.ndarray, draws: np.ndarray, log_masses: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Split each stay with an unseen start into the true ages that `weights` tells apart.
+
+        One that has been seen for a steps is exactly that old with odds S(a) / R(a + 1).
+        """
+        for age in range(1, min(self.parameters.weights.shape[1], self.parameters.cap + 1)):
+            split = (stays[:, UNSEEN_START] > 0) & (stays[:, AGE] == age)
+            states, _, groups, _ = stays[split].T
+            if not split.any():
+                continue
+            logits = wide_logs(self._odds[1, groups, states, age - 1, draws[split]])
+            exact, older = (log_masses[split] - np.logaddexp(0, x) for x in (-logits, logits))
+            left = older > -np.inf
+            parts = stays[split] - [0, 0, 0, 1], (stays[split] + [0, 1, 0, 0])[left]
+            stays = np.concatenate([stays[~split], *parts])
+            draws = np.concatenate([draws[~split], draws[split], draws[split][left]])
+            log_masses = np.concatenate([log_masses[~split], exact, older[left]])
+        return stays, draws, log_masses
+
+    def _widen_for(self, now: RunningStays) -> None:
+        """Make the table of odds reach the oldest stay."""
+        needed = int(now.stays[:, AGE].max())
+        if self._is_shifted and self.parameters.cap == NO_CAP:
+            # A few ages of an ongoing stay may be too great for any table.
+            needed = min(needed, max(TABLED_AGES, len(now.stays)))
+        if needed > self._odds.shape[3]:
+            self._odds = self._odds_to(2 * needed)
+
+    def _odds_to(self, width: int) -> np.ndarray:
+        """The table of odds that `predict_next` takes, out to this age or the cap."""
+        p = self.parameters
+        width = min(max(width, p.weights.shape[1]), p.cap)
+        try:
+            require_room(p._replace(bounds=np.array([0, width])), width, 0)
+        except MemoryError as error:
+            raise MemoryError(
+                f"Following {self.n_draws:,} draws takes too much memory: lower `max_draws`. "
+                f"{error}"
+            ) from None
+        odds = [odds_table(p, width)]
+        if self._has_unseen_starts:
+            logs = wide_logs(tables_to(p, width + 1).stays[:, :, :, : width + 1])
+            later = np.full(odds[0].shape, -np.inf)
+            later[:, :, : logs.shape[3] - 1] = logs[:, :, RESIDUAL, 1:]
+            with np.errstate(invalid="ignore"):
+                logits = logs[:, :, SURVIVAL, :width] - later
+            odds.append(np.where(later > -np.inf, _wide(logits), np.inf))
+        by_draw = np.reshape(odds, (len(odds), self.n_draws, self.n_groups, self.n_states, width))
+        return np.moveaxis(by_draw, 1, -1).copy()
 
 
-def _after_reading(predicted: FilterState, log_emissions: np.ndarray) -> tuple[int, FilterState]:
-    """A status, and the stays given a reading with these (D, N) log emissions, by Bayes' rule."""
-    if not (log_emissions < np.inf).all():
-        return NOT_A_NUMBER, predicted
-    starts, sizes = predicted.bounds[:-1], np.diff(predicted.bounds)
-    readings = log_emissions[np.arange(len(sizes)).repeat(sizes), predicted.states]
-    top = np.maximum.reduceat(readings, starts)
-    if (top == -np.inf).any():
-        return 0, predicted
-    log_masses = predicted.log_masses + (readings - top.repeat(sizes))
-    log_masses -= np.maximum.reduceat(log_masses, starts).repeat(sizes)
-    log_masses -= np.log(np.add.reduceat(np.exp(log_masses), starts)).repeat(sizes)
-    return DONE, predicted._replace(log_masses=log_masses)
+def _wide(logs: np.ndarray) -> np.ndarray:
+    """The wide numbers that have these logs."""
+    with np.errstate(all="ignore"):
+        extreme = np.where(logs > 0, -1 / logs, np.where(logs > -np.inf, logs, 0.0))
+        return np.where(np.abs(logs) <= LOG_HUGE, np.exp(logs), extreme)

@@ -73,7 +73,8 @@ def forecast(
     require_count(steps, "steps", 1)
     fit, rng = Fit(idata, model, max_draws, progressbar), np.random.default_rng(random_seed)
     repeats = count_repeats(fit, samples)
-    _require_room_for_futures(fit, fit.size * repeats, steps, observations)
+    per_step = fit.readings_per_step if observations else 0
+    require_room_for_futures(fit, fit.size * repeats, steps, per_step)
     ahead = Future(Groups(fit), NewSteps(fit, steps), future, group)
     emissions = _at_new_steps(ahead) if observations else {}
     paths, probabilities = [], np.zeros((*ahead.groups.shape, fit.n_states))
@@ -85,10 +86,24 @@ def forecast(
         probabilities += chain.predict(table)[ahead.new_steps.places] / fit.size
 
     states = np.array(paths)  # (draws, repeats, sequences, steps)
+    readings = {
+        emission: emission.simulate(parameters, emission.history(ahead.sequences), states, rng)
+        for emission, parameters in emissions.items()
+    }
+    return as_forecast(ahead.new_steps, states, readings, probabilities)
+
+
+def as_forecast(
+    new_steps: NewSteps,
+    states: np.ndarray,
+    readings: dict[Emission, np.ndarray],
+    probabilities: np.ndarray,
+) -> xr.Dataset:
+    """Label (draws, repeats, S, steps) states, their readings, and (S, steps, N) probabilities."""
+    fit, steps = new_steps.fit, new_steps.steps
     drawn: Decoded = {fit.path_name: (states, {})}
-    for emission, parameters in emissions.items():
-        readings = emission.simulate(parameters, emission.history(ahead.sequences), states, rng)
-        for name, each in emission.decode(readings).items():
+    for emission, simulated in readings.items():
+        for name, each in emission.decode(simulated).items():
             if (stored := forecast_name(name, fit)) in drawn:
                 raise ValueError(f"Two readings would both be called '{stored}'. Rename one.")
             drawn[stored] = each
@@ -99,7 +114,7 @@ def forecast(
     result["probability"] = (("sequence", "step", "state"), probabilities)
     labels = {dim: index for _, dims in drawn.values() for dim, index in dims.items()}
     result = by_sequence(fit, with_labels(result, labels | {"state": fit.states}))
-    if (stamps := ahead.new_steps.stamps) is None:
+    if (stamps := new_steps.stamps) is None:
         return result
     time = along("step", stamps)
     if fit.timeline.ids is not None:
@@ -128,11 +143,11 @@ def count_repeats(fit: Fit, samples: int) -> int:
     return -(-int(samples) // fit.size)
 
 
-def _require_room_for_futures(fit: Fit, futures: int, steps: int, observations: bool) -> None:
-    """Raise MemoryError unless the paths, and the readings if they are drawn, fit in memory."""
+def require_room_for_futures(fit: Fit, futures: int, steps: int, readings: float) -> None:
+    """Raise MemoryError unless the paths fit in memory, with so many `readings` at each step."""
     new_steps, each, remedy = float(steps) * len(fit.lengths), 16.0, ""
-    if observations:
-        each += 16 + 8 * fit.readings_per_step
+    if readings:
+        each += 16 + 8 * readings
         remedy = ", or pass observations=False"
     require_memory(
         new_steps * (futures * each + 64 * fit.n_states),

@@ -145,7 +145,9 @@ class Future:
     def _read_groups(self, group: Any, replay: bool) -> np.ndarray | None:
         """(S, K) the groups that `group` states or that `data` implies; None if neither does."""
         fitted, n_steps = self._fitted, self.fit.n_steps
-        stated = None if group is None else fitted.numbers(self._group_rows(group))
+        stated = (
+            None if group is None else fitted.numbers(group_rows(fitted, self.new_steps, group))
+        )
         derived = self._derived_groups()
         if stated is not None and derived is not None and (stated != derived).any():
             raise ValueError(
@@ -169,25 +171,6 @@ class Future:
             self.data |= self._inputs_from_groups(numbers)
         return numbers.reshape(-1, self.steps)
 
-    def _group_rows(self, group: Any) -> np.ndarray:
-        """(S * K,) labels, from one label, K of them, or (S, K)."""
-        count, labels = len(self.sequences), self._fitted.labels
-        is_tuple_label = isinstance(group, tuple) and labels is not None and group in labels
-        if is_tuple_label or not pd.api.types.is_list_like(group):
-            group = pd.Series([group] * self.steps).to_numpy()
-        elif np.shape(group) == (count, self.steps):
-            group = np.array(group, object).ravel()
-        elif (
-            np.shape(group) == (count,) == (self.steps,)
-            and self._fitted.constant_by_sequence
-            and pd.Series(group).nunique() > 1
-        ):
-            raise ValueError(
-                f"`group` has {count} values, which may be one per step or one per sequence. "
-                f"Give it the shape (sequences, steps) = ({count}, ...)."
-            )
-        return self.new_steps.rows("group", group)
-
     def _derived_groups(self) -> np.ndarray | None:
         """(S * K,) the group numbers that `data` gives, if it does."""
         if not self._given(self._inputs.of_group):
@@ -209,3 +192,23 @@ class Future:
             if name in (*inputs.of_readings, *inputs.of_switching)
             and np.array_equal(inputs.values(name), old)
         }
+
+
+def group_rows(fitted: Groups, new_steps: NewSteps, group: Any) -> np.ndarray:
+    """(S * K,) labels, from the argument `group`: one label, K of them, or (S, K)."""
+    count, steps, labels = len(new_steps.sequences), new_steps.steps, fitted.labels
+    is_tuple_label = isinstance(group, tuple) and labels is not None and group in labels
+    if is_tuple_label or not pd.api.types.is_list_like(group):
+        group = pd.Series([group] * steps).to_numpy()
+    elif np.shape(group) == (count, steps):
+        group = np.array(group, object).ravel()
+    elif (
+        np.shape(group) == (count,) == (steps,)
+        and fitted.constant_by_sequence
+        and pd.Series(group).nunique() > 1
+    ):
+        raise ValueError(
+            f"`group` has {count} values, which may be one per step or one per sequence. "
+            f"Give it the shape (sequences, steps) = ({count}, ...)."
+        )
+    return new_steps.rows("group", group)

@@ -1,0 +1,1 @@
+"""One step of the forward recursion from the stays that are running, under many draws at once."""
