@@ -330,11 +330,12 @@ def test_a_feed_follows_the_filter(kind):
     head = NumericChain.from_inputs(
         case.structure, *case.inputs[:3], group[:9], [9], log_odds=case.log_odds[:9]
     )
-    resumed = draws.after_sequence([head.filter_state(case.table[:9])] * 2, 0)
-    for now, first in [(draws.new_sequence(), 0), (resumed, 9)]:
+    resumed = draws.resumed([head.filter_state(case.table[:9])] * 2, 0).running
+    for now, first in [(None, 0), (resumed, 9)]:
         for t in range(first, 25):
-            now = draws.advance(now, case.table[[t, t]], group[t], case.log_odds[[t, t]])
-            np.testing.assert_allclose(draws.probabilities(now), filtered[t], atol=1e-12)
+            predicted = draws.predict(now, group[t], case.log_odds[[t, t]])
+            now, probabilities, _ = draws.weigh(predicted, case.table[[t, t]].T)
+            np.testing.assert_allclose(probabilities.T, filtered[[t, t]], atol=1e-12)
 
 
 @pytest.mark.parametrize("kind", [{"family": tails.GAMMA, "row": (2, 9)}, {"markov": True}])
@@ -349,10 +350,10 @@ def test_a_resumed_feed_remembers_a_state_however_improbable(kind, nats):
         case.structure, *case.inputs[:3], np.zeros(20, int), [20], log_odds=case.log_odds[:20]
     )
     draws = ChainDraws([head])
-    now = draws.after_sequence([head.filter_state(case.table[:20])], 0)
+    now = draws.resumed([head.filter_state(case.table[:20])], 0)
     for t in range(20, 40):
-        now = draws.advance(now, case.table[[t]], 0, case.log_odds[[t]])
-    np.testing.assert_allclose(draws.probabilities(now), [1, 0], atol=1e-12)
+        now = draws.weigh(draws.predict(now.running, 0, case.log_odds[[t]]), case.table[[t]].T)
+    np.testing.assert_allclose(now.probabilities[:, 0], [1, 0], atol=1e-12)
 
 
 @kinds

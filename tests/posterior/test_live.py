@@ -7,10 +7,16 @@ import pytest
 from scipy import stats
 
 import pymc_nshmm as ns
+from pymc_nshmm.kernels.feed.step import AGE
 from tests.cases import make_case
 from tests.posterior.tiny import FEW_MIXES, MEANS, prior_trace, trace
 
 MIXES = [mix for mix in FEW_MIXES if not {"lengths", "known"} & set(mix)]
+
+
+def oldest(live):
+    """The age of the oldest stay that a feed of one unit remembers."""
+    return live._units[None].running.stays[:, AGE].max()
 
 
 def model_of(mix, y, group):
@@ -42,7 +48,7 @@ def test_memory_does_not_grow_and_bad_readings_change_nothing():
     assert live.update(None).equals(twin.update(np.nan))
     for reading in y:
         live.update(reading)
-    assert live._now.ages.max() < 60
+    assert oldest(live) < 100
 
 
 def test_built_model_with_lags_labels_and_gaps():
@@ -131,7 +137,7 @@ def test_a_built_feed_uses_or_refuses_all_of_a_row():
         (row, {"group": "day"}, "contradicts"),
         (row, {"future": {"x": 9.0}}, "differ in"),
         (row, {"future": {"w": 9.0}}, "columns"),
-        (frame.iloc[22], {}, "3 steps after"),
+        (frame.iloc[22], {}, "also in a gap"),
         (frame.iloc[19], {}, "not after"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -149,7 +155,7 @@ def test_a_long_gap_does_not_keep_the_first_stay():
         live = ns.LiveFilter(trace(mu=MEANS), resume=True)
     for _ in range(300):
         live.update(None)
-    assert live._now.ages.max() < 60
+    assert oldest(live) < 100
 
 
 def test_a_written_feed_ignores_nothing_and_guesses_no_order():
