@@ -26,7 +26,7 @@ def agreement(wanted: np.ndarray, present: np.ndarray, n_states: int) -> np.ndar
     return np.bincount(pairs, minlength=n_states**2).reshape(n_states, n_states)
 
 
-def _cluster(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def cluster(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """(T,) labels of (T, F) points by k-means, fitted to a sample of them."""
     sample = points[rng.integers(len(points), size=min(len(points), MOST_CLUSTERED))]
     sample = sample + 1e-3 * rng.standard_normal(sample.shape, np.float32)  # breaks ties
@@ -54,7 +54,7 @@ def first_labellings(
     longest = max(len(features) / n_states / 2, 2)
     for width, spread, mean_stay in KINDS:
         if width:
-            labels = _cluster(_windows(features, min(width, int(longest)), spread), n_states, rng)
+            labels = cluster(_windows(features, min(width, int(longest)), spread), n_states, rng)
         else:
             switches = rng.random(len(features)) < 1 / min(mean_stay, longest)
             jumps = switches * rng.integers(1, n_states, len(features))
@@ -97,13 +97,13 @@ def _halves(
     """
     points, stay = features[steps], np.cumsum(np.diff(steps, prepend=steps[0]) > 1)
     if way == "windows":
-        return _cluster(_windows(points, 5, False), 2, rng) == 1
+        return cluster(_windows(points, 5, False), 2, rng) == 1
     lengths = np.bincount(stay)
     if way == "lengths":
         return lengths[stay] > lengths.mean()
     points = _windows(points, 3, spread=way == "spreads")
     means = np.add.reduceat(points, np.cumsum(lengths) - lengths) / lengths[:, None]
-    return _cluster(means[stay].astype(np.float32), 2, rng) == 1
+    return cluster(means[stay].astype(np.float32), 2, rng) == 1
 
 
 def rearrangements(
