@@ -17,6 +17,7 @@ from pymc_nshmm.posterior.diagnosis import (
     FEWEST_TO_BATCH,
     density_attribute,
     findings,
+    moved_chains,
     warn_of,
 )
 from pymc_nshmm.posterior.fit import Fit
@@ -57,6 +58,8 @@ def _finish(call: Arguments, idata: xr.DataTree, model: pm.Model, spec: ModelSpe
         _renumber(idata, model)
     posterior = with_matched_components(idata["posterior"].to_dataset(), spec)
     idata["posterior"] = posterior = unwrapped(posterior, spec)
+    if (moved := moved_chains(idata, posterior)) and not call["quiet"]:
+        logger.info(moved)
     notes = findings(idata, posterior, spec)
     if not spec.choices_are_complete:
         notes += _arbitrary_names(spec, call["initvals"])

@@ -17,6 +17,12 @@ FAR_BELOW = 20.0
 # An attribute with some of each chain's densities, for a posterior that is passed on its own.
 DENSITIES = "pymc_nshmm_log_densities"
 BATCHES, FEWEST_TO_BATCH = 10, 100
+RIVALS = "The chains ended in different modes, which may hold comparable mass."
+RIVALS_ADVICE = (
+    "Pooled results weigh each mode by its number of chains, not by its mass. Compare the chains "
+    "with idata.sel(chain=[k]); or help the model with fewer states, `min_duration`, tighter "
+    "priors or `known_states`."
+)
 
 
 def sample_stat(idata: Any, posterior: xr.Dataset, *names: str) -> np.ndarray | None:
@@ -80,7 +86,9 @@ def warn_of(notes: list[str]) -> None:
 
 def findings(idata: Any, posterior: xr.Dataset, spec: ModelSpec) -> list[str]:
     """Say whether the chains differ in mode or in labels, and whether stays press on a cap."""
-    disagreement = _modes(idata, posterior) or _labels(idata, posterior)
+    disagreement = (
+        _modes(idata, posterior) or _rivals(idata, posterior) or _labels(idata, posterior)
+    )
     capped = _cap(idata, posterior, spec.structure.cap)
     return [message for message in (disagreement, capped) if message]
 
@@ -93,23 +101,55 @@ def _mean_and_error(densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return densities.mean(axis=1), np.std(batches, axis=0, ddof=1) / BATCHES**0.5
 
 
+def _differ(means: np.ndarray, errors: np.ndarray, least: float) -> bool:
+    """Whether two chains' means differ by `least`, and by 5 standard errors."""
+    return any(
+        abs(means[a] - means[b]) > max(least, 5 * np.hypot(errors[a], errors[b]))
+        for a, b in combinations(range(len(means)), 2)
+    )
+
+
 def _modes(idata: Any, posterior: xr.Dataset) -> str:
-    """A message if two chains' mean log densities differ by 2 nats and 5 standard errors."""
+    """A message if two chains' mean log densities differ by 2 nats."""
     densities = recorded_densities(idata, posterior)
     if densities is None or densities.shape[1] < 2 or not np.isfinite(densities).all():
         return ""
     means, errors = _mean_and_error(densities)
-    if not any(
-        abs(means[a] - means[b]) > max(2.0, 5 * np.hypot(errors[a], errors[b]))
-        for a, b in combinations(range(len(means)), 2)
-    ):
+    if not _differ(means, errors, 2.0):
         return ""
+    listed = f"Their mean log densities are {', '.join(f'{mean:.1f}' for mean in means)}."
+    if not are_stuck(densities).any():
+        return f"{RIVALS} {listed} {RIVALS_ADVICE}"
     best = posterior.get_index("chain")[np.argmax(means)]
     return (
-        "The chains ended in different modes, so do not pool them. Their mean log densities are "
-        f"{', '.join(f'{mean:.1f}' for mean in means)}. Keep the highest with "
+        f"The chains ended in different modes, so do not pool them. {listed} Keep the highest with "
         f"idata.sel(chain=[{best}]) and run more chains to see whether it recurs; "
         "or help the model with fewer states, tighter priors or `known_states`."
+    )
+
+
+def _rivals(idata: Any, posterior: xr.Dataset) -> str:
+    """A message if chains whose densities agree label the steps differently, however numbered."""
+    shares = sample_stat(idata, posterior, "mode_agreement")
+    if shares is None or (shares := shares[:, ~np.isnan(shares).any(axis=0)]).shape[1] < 5:
+        return ""
+    # These draws are far apart, but a slow chain's are still not independent.
+    means, errors = shares.mean(axis=1), shares.std(axis=1) / 5**0.5
+    if not _differ(means, errors, 0.03):
+        return ""
+    listed = ", ".join(f"{mean:.0%}" for mean in means)
+    return f"{RIVALS} They match the search's best at {listed} of the steps. {RIVALS_ADVICE}"
+
+
+def moved_chains(idata: Any, posterior: xr.Dataset) -> str:
+    """A message if some chains were moved to the best mode in tuning."""
+    jumps = sample_stat(idata, posterior, "mode_jump")
+    if jumps is None or not (moved := jumps[:, -1] > 0).any():
+        return ""
+    return (
+        f"In tuning, the chains {posterior.get_index('chain')[moved].tolist()} were "
+        f"{', '.join(f'{jump:.0f}' for jump in jumps[moved, -1])} nats below the best mode that "
+        "was found, and moved to it. The sample stat `mode_jump` records this."
     )
 
 

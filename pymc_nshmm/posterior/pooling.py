@@ -28,7 +28,8 @@ def poolable(
     It warns of either change, and of whatever the sample stats say about the remaining chains.
     """
     chains, notes = posterior.get_index("chain"), []
-    comparison = compare() if len(chains) > 1 or spec.ordering is not None else None
+    can_differ = len(chains) > 1 or spec.ordering is not None
+    comparison = compare() if spec.holds_data and can_differ else None
     # Other data than were fitted show how states are numbered, but not which mode is best.
     densities: np.ndarray | None
     if comparison and fitted_to_present_data(idata, spec.model, spec.path) is not False:
