@@ -57,7 +57,7 @@ from pymc_nshmm.step.moves.sweeps import (
     schedule,
 )
 from pymc_nshmm.step.moves.whole_path import WholePath, with_log_likelihood
-from pymc_nshmm.step.starts.alignment import Alignment, AlignmentState
+from pymc_nshmm.step.starts.alignment import ALIGNMENT_STATS, Alignment, AlignmentState
 from pymc_nshmm.step.starts.starts import Starts
 from pymc_nshmm.step.starts.validity import check_path
 from pymc_nshmm.step.state import GibbsState
@@ -142,8 +142,7 @@ class SemiMarkovGibbs(BlockedStep):
         "log_marginal": (float, []),
         "n_stays": (int, []),
         "near_cap": (bool, []),
-        "labels_drifted": (float, []),
-    } | {name: (float, []) for name in NOTHING_PROPOSED}
+    } | {name: (float, []) for name in [*ALIGNMENT_STATS, *NOTHING_PROPOSED]}
     _state_class = SemiMarkovGibbsState
 
     def __init__(
@@ -372,13 +371,12 @@ class SemiMarkovGibbs(BlockedStep):
         return shares | self.hamiltonian.report() if self.hamiltonian else shares
 
     def _tune(self, state: GibbsState) -> tuple[GibbsState, bool]:
-        """Learn from a tuning draw. Return the state, and whether it was renumbered."""
+        """Learn from a tuning draw. Return the state, and whether it was moved or renumbered."""
         draw, tune = self._draw, self._tuning_draws
         # A metric holds for one numbering, so draws must be left to learn it again.
-        order = self.alignment.record(state.path, draw, 2 * tune // 3 if self.hamiltonian else tune)
-        if order is not None:
-            values = self.target.symmetry.permute(self.target.values(state), order)
-            state = self.target.with_values(state, values)
+        aligned = self.alignment.record(state, draw, 2 * tune // 3 if self.hamiltonian else tune)
+        if aligned is not None:
+            state = aligned
             self.collapsed.tuning_draws.clear()
             self._late_draws.clear()
             if self.hamiltonian:
@@ -393,7 +391,7 @@ class SemiMarkovGibbs(BlockedStep):
                 draws, width = np.array(self._late_draws), state.scratch.width.item()
                 self.sweeps = learnt_sweeps(self.target, draws, width, bool(self.hamiltonian))
                 self._late_draws = []
-        return state, order is not None
+        return state, aligned is not None
 
     def _imputed(self, state: GibbsState) -> tuple[Values, float]:
         """The state's values with the missing readings drawn, and the log density of those.
@@ -436,7 +434,7 @@ class SemiMarkovGibbs(BlockedStep):
             "log_marginal": log_likelihood + prior + jacobian,
             "n_stays": state.counts.n_stays,
             "near_cap": bool(state.counts.longest_stay >= self._near_cap),
-            "labels_drifted": float(self.alignment.has_drifted(state.path)) if compared else np.nan,
+            **self.alignment.stats(state.path, compared),
         }
 
     @property

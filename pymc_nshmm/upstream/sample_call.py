@@ -43,6 +43,8 @@ class SampleCall:
         What PyMC will do with the draws.
     nuts : dict
         The options for NUTS, `target_accept` among them.
+    shared_seed : SeedSequence
+        For work that all chains share. It follows `random_seed`, and is no chain's own.
     """
 
     draws: int
@@ -55,6 +57,7 @@ class SampleCall:
     compute_convergence_checks: bool
     computes_log_prior: bool
     nuts: dict[str, Any]
+    shared_seed: np.random.SeedSequence
     _spawn_keys: tuple[tuple[int, ...], ...] = field(repr=False)
     # Python makes a new dict for the `**kwargs` of each call, so its identity is the call's.
     _kwargs: dict[str, Any] = field(repr=False)
@@ -95,6 +98,7 @@ def running_sample_call() -> SampleCall | None:
     if chains is None or cores is None:
         raise missing("`sample` to fill in the defaults of `chains` and `cores`", "pymc")
     seeds = _seed_sequence(np.random.default_rng(call["random_seed"]))
+    keys = tuple((*seeds.spawn_key, seeds.n_children_spawned + k) for k in range(chains))
     return SampleCall(
         draws=call["draws"],
         tune=DEFAULT_TUNE if call["tune"] is None else call["tune"],
@@ -106,7 +110,8 @@ def running_sample_call() -> SampleCall | None:
         compute_convergence_checks=call["compute_convergence_checks"],
         computes_log_prior=bool((call["idata_kwargs"] or {}).get("log_prior")),
         nuts=dict(call["kwargs"].get("nuts") or {}),
-        _spawn_keys=tuple((*seeds.spawn_key, seeds.n_children_spawned + k) for k in range(chains)),
+        shared_seed=np.random.SeedSequence(seeds.entropy, spawn_key=(*keys[0], 2**31)),
+        _spawn_keys=keys,
         _kwargs=call["kwargs"],
     )
 

@@ -223,7 +223,7 @@ def test_chains_search_and_number_their_states_alike_outside_pm_sample(searches)
     assert step.vars and not searches
     for seed in range(4):
         assert (first_draw(step, seed)["z"] == truth).mean() > 0.97
-    assert len(searches) == 4 + 1
+    assert len(searches) == 1
     np.testing.assert_equal(first_draw(other, 3), first_draw(step, 3))
     searches.clear()
     assert (first_draw(unsearched, 0)["z"] == truth).mean() < 0.9 and not searches
@@ -247,14 +247,14 @@ def test_a_first_point_may_allow_data_that_the_default_rules_out():
 
 @pytest.mark.parametrize("by_hand", [False, True])
 @pytest.mark.slow
-def test_the_pivot_is_found_once_before_the_chains_part(by_hand, searches):
+def test_the_search_runs_once_before_the_chains_part(by_hand, searches):
     with pm.Model():
         three_levels(pm.Normal("mean", 60, 20, shape=3))
-        for cores, in_this_process in [(1, 1 + 2), (2, 1)]:
+        for cores in (1, 2):
             searches.clear()
             step = ns.SemiMarkovGibbs() if by_hand else None
             pm.sample(step=step, **UNCHECKED | {"draws": 2, "tune": 0, "cores": cores})
-            assert len(searches) == in_this_process
+            assert len(searches) == 1
 
 
 def test_weights_with_nothing_free_never_go_to_nuts():

@@ -1,4 +1,4 @@
-"""Where each chain starts, and the pivot by which all number their states alike."""
+"""Where each chain starts, and the pivot with which all are compared."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +14,8 @@ from pymc_nshmm.spec.dependence import density_parents, value_parents
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.symmetry import state_means
 from pymc_nshmm.step.moves.whole_path import redraw_path
-from pymc_nshmm.step.starts.labellings import agreement
+from pymc_nshmm.step.starts.alignment import Pivot
+from pymc_nshmm.step.starts.modes import Mode
 from pymc_nshmm.step.starts.search import Search, SearchSpace, nearest_possible_path
 from pymc_nshmm.step.starts.validity import (
     check_likelihoods,
@@ -27,13 +28,15 @@ from pymc_nshmm.step.state import GibbsState
 from pymc_nshmm.step.target import Target
 from pymc_nshmm.upstream.sample_call import SampleCall
 
+FEWEST_TO_MOVE = 100  # tuning draws; with fewer, all chains start in the best mode
+
 
 class Starts:
-    """Every chain searches for itself. They share only the pivot: one more search's path.
+    """One search serves all chains. They take its modes in turn, and the best is their pivot.
 
-    That search has a fixed seed, so any process finds the same pivot from the model and its data.
-    A `call` of `pm.sample` adds only its `initvals` and its number of chains. Given one, the
-    shared work is done at once, for its chains to inherit; else when the first chain begins.
+    Chains in separate processes cannot tell each other what they find. So given a `call` of
+    `pm.sample` the search runs at once, from the call's seed, for its chains to inherit. Without
+    one it runs when the first chain begins, from a fixed seed.
     """
 
     def __init__(self, target: Target, search: bool, call: SampleCall | None) -> None:
@@ -45,71 +48,78 @@ class Starts:
         self.searches = search and not latent and spec.n_states > 1
         # A caller with a loop of its own, who wants no search, means the first point as it is.
         self.keeps_first_path = call is None and not search
-        self._pivot: np.ndarray | None = None
+        self._seed = call.shared_seed if call else np.random.SeedSequence(0)
+        self._modes: list[Mode] = []
         if call is not None:
             for given in self.chosen:
                 self._check(initial_parameters(spec, given))
-            if self.searches and call.chains > 1:
+            if self.searches and not all(spec.path in given for given in self.chosen):
                 with self._blaming_initial_values():
-                    self._pivot = self._find_pivot()
+                    self._modes = self._find_modes()
 
     @cached_property
     def space(self) -> SearchSpace:
-        return SearchSpace(self.target)
+        return SearchSpace(self.target, self._seed)
 
     def begin(
         self, values: Values, chain: int, random: Randomness
-    ) -> tuple[GibbsState, np.ndarray | None]:
-        """A chain's first state, from its initial `values`; and the (T,) pivot, if it has one."""
+    ) -> tuple[GibbsState, Pivot | None]:
+        """A chain's first state, from its initial `values`; and its pivot, if it has one."""
         target, given = self.target, self.chosen[0 if self.shares_initvals else chain]
         if self.call is None:
             self._check(values)
-        with self._blaming_initial_values():
-            state, search = self._first_state(values, given, random)
-        pivot = self._shared_pivot()
-        if not self.shares_initvals and self._tell_states_apart(values, given):
-            pivot = None  # initial values for this chain alone choose its numbering
-        if search is not None and not given:
-            if pivot is None:
-                pivot = self._sorted(state.path)  # a lone chain is its own
-            state = target.with_values(state, search.renumber(state, pivot))
-        return state, pivot
-
-    def _first_state(
-        self, values: Values, given: Collection[Variable], random: Randomness
-    ) -> tuple[GibbsState, Search | None]:
-        """A state that the data allow, and the search that found it, if there was one."""
-        target = self.target
         check_parameters(target.chain_term.parameters(values))
-        if target.spec.path in given or self.keeps_first_path:
-            return nearest_possible_path(target, target.new_state(values), random), None
-        if self.searches:
-            search = Search(self.space, values, given, random)
-            return search.run(), search
-        # PyMC's path is from the prior, and would pull the parameters to it.
-        return redraw_path(target, target.new_state(values), random), None
+        with self._blaming_initial_values():
+            if target.spec.path in given or self.keeps_first_path:
+                state = nearest_possible_path(target, target.new_state(values), random)
+                return state, Pivot(state.path) if self.searches else None
+            if not self.searches:
+                # PyMC's path is from the prior, and would pull the parameters to it.
+                return redraw_path(target, target.new_state(values), random), None
+            return self._searched(values, self._held(given), chain, random)
 
-    def _shared_pivot(self) -> np.ndarray | None:
-        if self.call is None and self.searches and self._pivot is None:
+    def _searched(
+        self, values: Values, held: list[Variable], chain: int, random: Randomness
+    ) -> tuple[GibbsState, Pivot | None]:
+        """`begin`, for a chain whose path is left to the search."""
+        target, space = self.target, self.space
+        if self.call is None and not self._modes:
             # The caller's first point may be valid where the model's own initial values are not.
             with suppress(ValueError), np.errstate(all="ignore"):
-                self._pivot = self._find_pivot()
-        return self._pivot
+                self._modes = self._find_modes()
+        modes = self._modes
+        pivot = Pivot(modes[0].values[target.spec.path.name], modes[0]) if modes else None
+        if self._tell_states_apart(values, held) or not modes:
+            own, *_ = Search(space, values, held, random).run()
+            # Initial values for this chain alone choose its mode, and its numbering.
+            return target.new_state(own.values), pivot if self.shares_initvals else None
+        has_time = self.call is not None and self.call.tune >= FEWEST_TO_MOVE
+        mode = modes[chain % len(modes) if has_time else 0]
+        fitted = {target.spec.path, *target.conjugacy.variables, *space.optimised} - {*held}
+        state = target.new_state(values | {v.name: mode.values[v.name] for v in fitted})
+        return nearest_possible_path(target, state, random), pivot
 
-    def _find_pivot(self) -> np.ndarray:
-        """A search's (T,) path, numbered as the shared initial values imply, or else sorted."""
+    def _held(self, given: Collection[Variable]) -> list[Variable]:
+        """Those that start as given. An ordered variable needs a value just to be valid."""
+        return [v for v in given if v not in self.space.ordered and v is not self.target.spec.path]
+
+    def _find_modes(self) -> list[Mode]:
+        """The search's modes, numbered as the shared initial values imply, or else sorted."""
         target, spec, given = self.target, self.target.spec, self.chosen[0]
-        random, values = Randomness.of(np.random.default_rng(0)), target.conjugacy.example
+        random = Randomness.of(np.random.default_rng(self._seed))
+        values, held, name = target.conjugacy.example, self._held(given), spec.path.name
         if given:
             point = make_initial_point_fn(model=spec.model, overrides=given)(0)
             values = target.transformed.from_point(spec.model.free_RVs, point, {})
             check_path(spec, values, target.n_steps)
-        path = Search(self.space, values, (), random).run().path
-        if not (self.shares_initvals and self._tell_states_apart(values, given)):
-            return self._sorted(path)
-        implied, _ = self._first_state(values, given, random)
-        matches = agreement(implied.path, path, spec.n_states)
-        return np.argsort(target.symmetry.best_order(matches))[path]
+        search = Search(self.space, values, (), random)
+        best, *others = search.run()
+        if self.shares_initvals and self._tell_states_apart(values, held):
+            numbering = Search(self.space, values, held, random).run()[0].values[name]
+        else:
+            numbering = self._sorted(best.values[name])
+        best = search.renumbered(best, numbering)
+        return [best, *(search.renumbered(mode, best.values[name]) for mode in others)]
 
     def _sorted(self, path: np.ndarray) -> np.ndarray:
         """Number the states by `order_by` or their first reading, to mean the same next time."""
