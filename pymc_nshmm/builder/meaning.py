@@ -32,6 +32,9 @@ def choices(recipe: Recipe, timeline: Timeline) -> dict[str, str]:
         if predictor.term_dim == "covariate" and not first.pooled:
             found["the list of covariates"] = _listed(first.features.names)
             found["the covariates' centre"] = _rounded(first.features.centre, first.features.spread)
+    for predictor in recipe.predictors:
+        if scaling := _scaling(predictor):
+            found[f"the amount of data that scales the effects of {predictor.name!r}"] = scaling
     found["the design of switching"] = _design(recipe.switching) if recipe.switching else "None"
     for likelihood in recipe.likelihoods:
         name, scales = likelihood.name, likelihood.scales
@@ -75,6 +78,15 @@ def _design(predictor: Predictor) -> str:
             knots = part.basis.knots
             found.append(f"knots at {_rounded(knots, np.full(len(knots), np.ptp(knots)))}")
     return "; ".join(found)
+
+
+def _scaling(predictor: Predictor) -> str:
+    """A checksum of the information by which each block of pooled coefficients is sampled."""
+    grams = [b.gram if b.by else np.diag(b.gram) for b in predictor.design.blocks if b.pooled]
+    totals = [
+        predictor.precision.sum() * gram.ravel() @ np.arange(1, gram.size + 1) for gram in grams
+    ]
+    return ", ".join(f"{total:.6g}" for total in totals)
 
 
 def _step(timeline: Timeline) -> str | None:

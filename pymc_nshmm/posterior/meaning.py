@@ -22,6 +22,7 @@ from pymc_nshmm.upstream.frames import LIBRARIES
 
 VERSION, MEANING = "pymc_nshmm_version", "pymc_nshmm_meaning"
 DISORDERED = "pymc_nshmm_disordered"  # why the states do not follow `order_by`, if they do not
+EXTRA = "pymc_nshmm_extra"  # JSON: variables of the sampled model that the saved one lacks
 MISMATCH = "The trace does not belong to this model:"
 REMEDY = (
     "Pass the model that was sampled. For other data use with_data(model, data) after "
@@ -106,10 +107,11 @@ def _described(role: Role) -> str:
 
 def _extra_variables(posterior: xr.Dataset, model: pm.Model) -> list[str]:
     """The posterior's names that the model lacks, but for imputed, transformed and new ids'."""
+    expected = [*model.named_vars, *json.loads(posterior.attrs.get(EXTRA, "[]"))]
     return [
         name
         for name in map(str, posterior.data_vars)
-        if name not in model.named_vars
+        if name not in expected
         and f"{name.removesuffix('_unobserved')}_unobserved" not in posterior
         and not name.endswith("__")
         and not (name.endswith("_new") and name.removesuffix("_new") in model.named_vars)
