@@ -7,9 +7,11 @@ from pytensor.graph.basic import Variable
 
 from pymc_nshmm.distributions.transition_weights import WeightsTransform
 from pymc_nshmm.spec.dependence import density_parents
+from pymc_nshmm.spec.hierarchy import find_hierarchy
 from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.step.chain_term import ChainTerm
 from pymc_nshmm.step.updates.conjugate import ConjugateUpdate, DurationUpdate
+from pymc_nshmm.step.updates.hierarchy import HierarchyUpdate
 from pymc_nshmm.step.updates.means import MeansUpdate, is_normal_mean
 from pymc_nshmm.step.updates.priors import find_prior
 from pymc_nshmm.step.updates.update import Update, Use
@@ -24,6 +26,8 @@ class Conjugacy:
         A point in the support of every free variable.
     variables : list of Variable
         The parameters that have an exact update.
+    hierarchy : HierarchyUpdate or None
+        The update of the hierarchical Dirichlet process, if the model has one.
     determined : list of Variable
         Those with no freedom, such as the weights of two states, which NUTS cannot take.
     claimed : list of Variable
@@ -36,14 +40,16 @@ class Conjugacy:
         self.chain_term = ChainTerm(spec, self.example)
         self._means: dict[Variable, list[Use]] = {}
         self._single: dict[Variable, Update] = {}
+        self.hierarchy = self._hierarchy_update()
+        joint = self.hierarchy.variables if self.hierarchy else []
         for variable in spec.model.free_RVs:
-            if not (uses := self._uses(variable)):
+            if variable in joint or not (uses := self._uses(variable)):
                 continue
             if is_normal_mean(variable, uses, spec.model):
                 self._means[variable] = uses
             elif (update := self._find_update(variable, uses)) is not None:
                 self._single[variable] = update
-        self.variables = [*self._means, *self._single]
+        self.variables = [*self._means, *self._single, *joint]
         self.determined = [
             variable
             for variable, transform in spec.model.rvs_to_transforms.items()
@@ -56,7 +62,36 @@ class Conjugacy:
         updates = [update for variable, update in self._single.items() if variable in variables]
         if means := {v: uses for v, uses in self._means.items() if v in variables}:
             updates.insert(0, MeansUpdate(means, self.spec, self.example))
+        if self.hierarchy and any(variable in variables for variable in self.hierarchy.variables):
+            updates.append(self.hierarchy)
         return updates
+
+    def check_together(self, variables: Collection[Variable]) -> None:
+        """Raise if a step with these variables would leave part of an HDP to another sampler."""
+        joint = self.hierarchy.variables if self.hierarchy else []
+        left = [variable.name for variable in joint if variable not in variables]
+        if left and (len(left) < len(joint) or self.spec.path in variables):
+            raise ValueError(
+                f"With n_states='auto', only SemiMarkovGibbs can sample {left}, since unused "
+                "states have weights too small for any other sampler. Leave them to it."
+            )
+
+    def _hierarchy_update(self) -> HierarchyUpdate | None:
+        """The update of the model's HDP, if it has one. No other sampler could stand in for it."""
+        model = self.spec.model
+        if (hierarchy := find_hierarchy(model)) is None:
+            return None
+        uses = [self._uses(variable) for variable in (hierarchy.initial, hierarchy.rows)]
+        own, terms = set(hierarchy.variables), model.basic_RVs + model.potentials
+        children = {term for term in terms if not own.isdisjoint(density_parents(term))}
+        is_whole = own >= {hierarchy.beta, hierarchy.initial, hierarchy.rows}
+        if not is_whole or children - own != {self.spec.path} or list(map(len, uses)) != [1, 1]:
+            raise ValueError(
+                "With n_states='auto', the weights and their top level need an exact update: they "
+                "must stay free, in float64, and enter no density but the path's. Undo what was "
+                "changed in the built model, or give n_states a number."
+            )
+        return HierarchyUpdate(hierarchy, [use for (use,) in uses], self.spec, self.example)
 
     def _uses(self, variable: Variable) -> list[Use]:
         """Every use of a variable, or none at all if one does more than pick its entries."""

@@ -1,0 +1,1 @@
+"""The top level of a hierarchical Dirichlet process, given the counts of a path."""
