@@ -111,14 +111,14 @@ def plot_effects(
     columns = 2 if len(drawn) == 4 else MOST_COLUMNS
     axes = grid_of_panels(ax, len(drawn), columns, PANEL)
     for panel, axis in zip(drawn, axes, strict=True):
-        _draw(axis, panel, grid, are_labels, bounds, state_colors(fit.n_states))
+        _draw(axis, panel, grid, are_labels, bounds, state_colors(len(fit.shown)))
         axis.set(xlabel=str(covariate), ylabel=panel.label, title=panel.title)
         if period == 24 and values is None:
             axis.xaxis.set_major_locator(MultipleLocator(6))
         elif not are_labels and period is None:
             _draw_rug(axis, fit.spec.inputs.values(covariate))
     if any(len(set(panel.states)) > 1 for panel in drawn):
-        grid_legend(axes, state_patches(fit.states), own_figure=ax is None)
+        grid_legend(axes, state_patches(fit.shown_states), own_figure=ax is None)
     return axes
 
 
@@ -164,14 +164,14 @@ def _chosen(fit: Fit, found: xr.Dataset, covariate: Hashable, show: Any) -> list
     names = [x for x in means if (abs(found[x] - first[x]) > 1e-9 * abs(first[x])).any()]
     names = names[:MOST_CHANNELS]
     if covariate in chain_inputs(fit) or covariate not in fit.spec.inputs.names or not names:
-        moves = ["transition"] if 1 < fit.n_states <= MOST_MOVES else []
+        moves = ["transition"] if 1 < len(fit.shown) <= MOST_MOVES else []
         names = ["occupancy", "mean_stay", *moves, *names]
-    return names if fit.n_states <= MOST_OVERLAID else names[:1]
+    return names if len(fit.shown) <= MOST_OVERLAID else names[:1]
 
 
 def _panels(fit: Fit, variable: xr.DataArray, unit: Any) -> list[Panel]:
     """The panels of one variable of `effects`."""
-    name, states, numbers = str(variable.name), fit.states, list(range(fit.n_states))
+    name, states, numbers = str(variable.name), fit.shown_states, list(range(len(fit.shown)))
     draws = variable.to_numpy().reshape(-1, *variable.shape[2:])
     if "next_state" in variable.dims:
         label = "probability per step" if name == "transition" else "probability, given a move"

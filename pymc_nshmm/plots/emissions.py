@@ -110,7 +110,9 @@ def plot_emissions(
             k: _scale(x, emission, _labels(fit, emission, k, x), log) for k, x in outlines.items()
         }
         points = {name: np.union1d(scales[name].points, scales[name].atoms) for name in outlines}
-        marginals |= state_marginals(emission, draws, weights, points)
+        for name, each in state_marginals(emission, draws, weights, points).items():
+            shown = {"share": each.share[fit.shown], "values": each.values[:, fit.shown]}
+            marginals[name] = each._replace(**shown)
 
     axes = grid_of_panels(ax, len(names), 2 if len(names) == 4 else MOST_COLUMNS, PANEL)
     for name, panel in zip(names, axes, strict=True):
@@ -131,7 +133,7 @@ def plot_emissions(
             side.title.set_fontsize("medium")
             side.yaxis.set(ticks_position="right", major_locator=MaxNLocator(4))
             side.spines[["top", "left"]].set_visible(False)
-    handles: list[Any] = [*state_patches(fit.states), Patch(color=DATA, label="data")]
+    handles: list[Any] = [*state_patches(fit.shown_states), Patch(color=DATA, label="data")]
     if any(panel.lines for panel in axes):
         handles.insert(-1, Line2D([], [], label="all states", **TOTAL))
     grid_legend(axes, handles, own_figure=ax is None)

@@ -97,7 +97,7 @@ def plot_forecast(
     else:
         index = fit.timeline.index[past].append(stamps)
     time, heights = TimeAxis(index), [2.6] * len(names) + [0.8]
-    size = (10, sum(heights) + 0.8 + 0.05 * fit.n_states)
+    size = (10, sum(heights) + 0.8 + 0.05 * len(fit.shown))
     axes = panels(ax, (len(heights), 1), size, sharex=True, height_ratios=heights)
     for name in names:
         (emission,) = (each for each in fit.spec.emissions if name in each.channels)
@@ -110,10 +110,10 @@ def plot_forecast(
         (_draw_circular_fan if angle else _draw_fan)(axes[0], time.edges[seen:], draws)
         axes[0].legend(title="forecast", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
         label_values(axes[0], fit, name)
-    smoothed = mean_probabilities(fit, "smoothed")[past]
+    smoothed = fit.among_shown(mean_probabilities(fit, "smoothed")[past])
     time.draw_ribbon(axes[-1], np.vstack([smoothed, result["probability"]]))
     time.finish(axes[-1])
-    state_legend(axes, fit.states, beside=-1, room=4)
+    state_legend(axes, fit.shown_states, beside=-1, room=4)
     for panel in axes:
         panel.axvline(time.edges[seen], color="black", linewidth=1)
     if ids is not None:

@@ -80,14 +80,15 @@ def plot_states(
     names = choose_channels(available, channels, MOST_CHANNELS)
     require_panels(ax, len(names) + 1)
     probabilities = mean_probabilities(fit, kind)
-    path = fewest_errors(fit, probabilities) if kind == "smoothed" else probabilities.argmax(1)
+    shown = fit.among_shown(probabilities)
+    path = fewest_errors(fit, probabilities) if kind == "smoothed" else fit.shown[shown.argmax(1)]
 
     heights = [2.0] * len(names) + [0.8]
-    size = (11, sum(heights) + 0.8 + 0.05 * fit.n_states)
+    size = (11, sum(heights) + 0.8 + 0.05 * len(fit.shown))
     axes = panels(ax, (len(heights), 1), size, sharex=True, height_ratios=heights)
     time = TimeAxis(fit.timeline.index[steps])
-    edges, shares = time.binned(path[steps, None] == np.arange(fit.n_states))
-    shades = state_colors(fit.n_states)[shares.argmax(axis=1)][None] * [1, 1, 1, 0.35]
+    edges, shares = time.binned(path[steps, None] == fit.shown)
+    shades = state_colors(len(fit.shown))[shares.argmax(axis=1)][None] * [1, 1, 1, 0.35]
     # A line through angles would cross the panel wherever they wrap.
     angles = [name for each in fit.spec.emissions if each.is_angle for name in each.channels]
     for panel, name in zip(axes, names, strict=False):
@@ -98,9 +99,9 @@ def plot_states(
         limits = panel.get_ylim()
         panel.pcolormesh(edges, limits, shades, zorder=0, rasterized=True)
         panel.set_ylim(limits)
-    time.draw_ribbon(axes[-1], probabilities[steps])
+    time.draw_ribbon(axes[-1], shown[steps])
     time.finish(axes[-1])
-    state_legend(axes, fit.states, beside=0, room=6 if names else 3)
+    state_legend(axes, fit.shown_states, beside=0, room=6 if names else 3)
     if sequence is not None:
         axes[0].set_title(f"sequence {sequence}")
     elif 1 < len(fit.lengths) <= MOST_NAMED_SEQUENCES:

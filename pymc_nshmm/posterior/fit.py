@@ -1,5 +1,6 @@
 """A trace matched to its model: the draws to use, one at a time, and the user's labels."""
 
+import json
 from collections.abc import Generator, Hashable, Iterator
 from contextlib import closing
 from functools import cached_property
@@ -19,14 +20,17 @@ from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.posterior.angles import is_angle, wrapped
 from pymc_nshmm.posterior.chains import DRAWS_PER_CHAIN, ChainComparison
 from pymc_nshmm.posterior.coordinates import along, with_labels
+from pymc_nshmm.posterior.in_use import DRAWS_TO_JUDGE, IN_USE, StateUse
 from pymc_nshmm.posterior.meaning import MISMATCH, REMEDY, check_meaning, warn_of_extra_variables
 from pymc_nshmm.posterior.new_subjects import NewSubjects
 from pymc_nshmm.posterior.pooling import poolable
 from pymc_nshmm.spec.data_key import (
+    fitted_to_present_data,
     paths_fit_present_data,
     posterior_group,
 )
 from pymc_nshmm.spec.evaluate import Values, evaluate
+from pymc_nshmm.spec.hierarchy import find_hierarchy
 from pymc_nshmm.spec.model_spec import read_model
 from pymc_nshmm.spec.timeline import Timeline
 
@@ -38,6 +42,8 @@ STEP_BUDGET, FEWEST_DRAWS = 10_000_000, 40
 LONG_SERIES = 10_000
 # And at most this many where each needs effects of ids that the fit never saw.
 DRAWS_FOR_NEW_IDS = 400
+# Or where each pass also runs over the unused states of a model that infers their number.
+DRAWS_WITH_UNUSED_STATES = 400
 SECONDS_BEFORE_BAR = 1.0
 
 
@@ -67,6 +73,9 @@ class Fit:
         Their chains, and draws per chain.
     group, lengths, known_states : ndarray
         The chain's (T,) groups, (S,) lengths of sequences, and known states: (T,) or empty.
+    shown : ndarray
+        (K,) the positions of the states that results show, rising. That is all N of them, unless
+        the model infers their number. Every pass still runs over all N.
     """
 
     def __init__(
@@ -77,7 +86,7 @@ class Fit:
         progressbar: bool,
         pooled: bool = True,
     ) -> None:
-        self.idata, self.whole, self.progressbar = idata, _posterior_of(idata), progressbar
+        self.idata, self.whole, self.progressbar = idata, posterior_of(idata), progressbar
         self.spec = spec = read_model(model)
         self.model, self.path_name = spec.model, spec.path.name
         chain = spec.chain_inputs
@@ -94,10 +103,13 @@ class Fit:
         self.whole = self.whole.drop_vars([v.name for v in self._unfitted], errors="ignore")
         if pooled:
             self.whole = poolable(idata, self.whole, spec, self.compare_chains)
+        hides = pooled and find_hierarchy(self.model) is not None
+        self.shown = self._states_in_use() if hides else np.arange(self.n_states)
         total = self.whole.sizes["chain"] * self.whole.sizes["draw"]
         if max_draws is None:
             affordable = total // 10 if self.n_steps > LONG_SERIES else total
             affordable = min(affordable, DRAWS_FOR_NEW_IDS) if self._unfitted else affordable
+            affordable = min(affordable, DRAWS_WITH_UNUSED_STATES) if hides else affordable
             max_draws = max(min(STEP_BUDGET // self.n_steps, affordable), FEWEST_DRAWS)
         self.thin(total if max_draws == "all" else max_draws)
         warn_of_extra_variables(self.whole, self.model)
@@ -107,6 +119,18 @@ class Fit:
         self.thin(DRAWS_PER_CHAIN * self.whole.sizes["chain"])
         self.load([variable for variable in self.spec.independent if variable.name in self.whole])
         return ChainComparison(self.spec, self.draws("Comparing chains"), self.shape)
+
+    def state_use(self) -> StateUse:
+        """How much the model's data use each state. This leaves only a few draws in use."""
+        self.thin(DRAWS_TO_JUDGE)
+        return StateUse.of(self.draws("Finding the states in use"))
+
+    def _states_in_use(self) -> np.ndarray:
+        """Those of the fitted data, so that other data get the same states in the same colours."""
+        recorded = self.whole.attrs.get(IN_USE)
+        if recorded is None or fitted_to_present_data(self.idata, self.model, self.spec.path):
+            return np.flatnonzero(self.state_use().in_use)
+        return np.array(json.loads(recorded))
 
     def thin(self, max_draws: Any) -> None:
         """Use at most this many draws, but one from every chain."""
@@ -202,6 +226,27 @@ class Fit:
         """The names of the states."""
         return self.spec.state_names
 
+    @property
+    def shown_states(self) -> pd.Index:
+        """The names of the `shown` states."""
+        return self.states[self.shown]
+
+    def among_shown(self, probabilities: np.ndarray) -> np.ndarray:
+        """(..., N) probabilities of the states as (..., K), given that the state is a shown one."""
+        if len(self.shown) == self.n_states:
+            return probabilities
+        kept = probabilities[..., self.shown]
+        total = kept.sum(axis=-1, keepdims=True)
+        return kept / np.where(total > 0, total, 1)
+
+    def only_shown[Result: (xr.Dataset, pd.DataFrame)](self, result: Result) -> Result:
+        """A result without the entries of the states that are not shown."""
+        if len(self.shown) == self.n_states:
+            return result
+        if isinstance(result, pd.DataFrame):
+            return result[result.index.get_level_values("state").isin(self.shown_states)]
+        return result.isel(state=self.shown, next_state=self.shown, missing_dims="ignore")
+
     def state_numbers(self, states: Any, argument: str) -> np.ndarray:
         """Turn one state or several, by name or number, into numbers."""
         numbers = []
@@ -275,7 +320,7 @@ def interval(prob: float) -> tuple[float, float]:
     return (1 - prob) / 2, (1 + prob) / 2
 
 
-def _posterior_of(idata: Any) -> xr.Dataset:
+def posterior_of(idata: Any) -> xr.Dataset:
     """The posterior group of a trace, which must have chains and draws."""
     posterior = posterior_group(idata)
     if posterior is None or not (posterior.sizes.get("chain") and posterior.sizes.get("draw")):

@@ -1,6 +1,8 @@
 """One numbering of the states for all draws."""
 
+import json
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,12 @@ from pymc_nshmm.posterior.angles import unwrapped
 from pymc_nshmm.posterior.chains import ascending_order
 from pymc_nshmm.posterior.components import with_matched_components
 from pymc_nshmm.posterior.fit import STEP_BUDGET, Fit
+from pymc_nshmm.posterior.in_use import DRAWS_TO_JUDGE, IN_USE, StateUse
 from pymc_nshmm.posterior.meaning import MEANING, attributes
-from pymc_nshmm.posterior.renumbering import renumber_draws
+from pymc_nshmm.posterior.renumbering import renumber_chains, renumber_draws
 from pymc_nshmm.spec.data_key import fitted_to_present_data, paths_fit_present_data
-from pymc_nshmm.spec.symmetry import Symmetry
+from pymc_nshmm.spec.hierarchy import find_hierarchy
+from pymc_nshmm.spec.symmetry import Symmetry, state_means
 
 
 def relabel(
@@ -45,7 +49,8 @@ def relabel(
     DataTree
         A copy in whose posterior the path, every variable with a state axis and every
         Deterministic follow the numbering of the first draw, or `build_model`'s ``order_by``.
-        A mixture's components are matched again within the renumbered states.
+        A mixture's components are matched again within the renumbered states. With
+        ``n_states="auto"``, the states in use come first.
 
     Notes
     -----
@@ -73,9 +78,7 @@ def relabel(
     reference, orders = np.zeros((fit.n_states, fit.n_steps)), {}
     memberships = _memberships(fit, np.random.default_rng(random_seed))
     for place, membership in zip(np.ndindex(fit.shape), memberships, strict=True):
-        # States that explain no step keep their numbers.
-        agreement = reference @ membership.T + 1e-9 * np.eye(fit.n_states)
-        order = np.asarray(symmetry.best_order(agreement))
+        order = np.asarray(symmetry.best_order(reference @ membership.T))
         reference += membership[order]
         orders[place] = order
     fitted = fitted_to_present_data(idata, fit.model, fit.spec.path) is not False
@@ -93,7 +96,35 @@ def relabel(
             result["sample_stats"] = result.sample_stats.to_dataset().drop_vars("labels_drifted")
     if fitted and fit.spec.ordering is not None and MEANING not in fit.whole.attrs:
         result["posterior"].attrs |= attributes(fit.spec, fit.whole)
+    if fitted and find_hierarchy(fit.model):
+        put_used_states_first(result, fit.model)
     return result
+
+
+def put_used_states_first(idata: xr.DataTree, model: pm.Model) -> None:
+    """Number all chains of a model with ``n_states="auto"`` alike, in place, and record its use.
+
+    The states in use come first, by `order_by` if there is one. Each chain has one renumbering,
+    which is a symmetry of the model, and so stays a valid Markov chain.
+    """
+    fit = Fit(idata, model, DRAWS_TO_JUDGE, False, pooled=False)
+    symmetry, draws, (n_chains, n_draws) = Symmetry(fit.spec), fit.draws("Labelling"), fit.shape
+    visited, occupancy = np.zeros(fit.n_states), np.zeros((fit.n_steps, fit.n_states))
+    matches = []
+    for _ in range(n_chains):
+        own = StateUse.of(islice(draws, n_draws))
+        matches.append(order := np.array(symmetry.best_order(occupancy.T @ own.occupancy)))
+        visited += own.visited[order] / n_chains
+        occupancy += own.occupancy[:, order] / n_chains
+    in_use, column = StateUse(visited, occupancy).in_use, fit.spec.ordering
+    numbers = np.arange(fit.n_states)
+    key = numbers if column is None else state_means(occupancy, column)
+    ranks = np.argsort(np.where(in_use, key, np.inf), kind="stable").argsort()
+    ranked = symmetry.best_order(np.outer(numbers, ranks))
+    orders = {k: x[ranked].tolist() for k, x in enumerate(matches) if any(x[ranked] != numbers)}
+    for group in {"posterior", "warmup_posterior"}.intersection(idata.children):
+        idata[group] = renumber_chains(idata[group].to_dataset(), fit.spec, orders)
+    idata["posterior"].attrs[IN_USE] = json.dumps(np.flatnonzero(in_use[ranked]).tolist())
 
 
 def _memberships(fit: Fit, rng: np.random.Generator) -> Iterator[np.ndarray]:

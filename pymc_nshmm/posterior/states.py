@@ -14,6 +14,7 @@ from pymc_nshmm.posterior.diagnosis import findings, sample_stat, warn_of
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.spec.data_key import DATA_KEY, data_key
 from pymc_nshmm.spec.evaluate import compile_values
+from pymc_nshmm.spec.hierarchy import find_hierarchy
 from pymc_nshmm.spec.replicates import follows_path
 from pymc_nshmm.spec.timeline import storable
 
@@ -25,6 +26,8 @@ PASSES = {
 
 # Nats that one expected right step is worth: so many that the prior only forbids and breaks ties.
 STEP_REWARD = 1e7
+# A warning is due if more than this share of the steps is in none of the states that are shown.
+MOST_HIDDEN = 0.05
 
 
 def state_probabilities(
@@ -46,6 +49,7 @@ def state_probabilities(
     max_draws : int or "all", optional
         Draws to use, evenly spaced within every chain. By default as many as keep draws times
         steps within ten million; at most a tenth beyond 10,000 steps; and never fewer than 40.
+        With ``n_states="auto"``, at most 400.
     progressbar : bool
         Show a bar once the work has taken a second.
     model : Model, optional
@@ -55,6 +59,8 @@ def state_probabilities(
     -------
     DataArray
         (time, state). With several sequences, the coordinate "sequence" gives each step's id.
+        With ``n_states="auto"`` these are over the states in use, given that the step is in one of
+        them; the coordinate "other" is the probability that it is not.
 
     Examples
     --------
@@ -62,7 +68,11 @@ def state_probabilities(
     """
     check_choice("kind", kind, list(PASSES))
     fit = Fit(idata, model, max_draws, progressbar)
-    return fit.over_time(mean_probabilities(fit, kind), "probability", state=fit.states)
+    probabilities = mean_probabilities(fit, kind)
+    result = fit.over_time(fit.among_shown(probabilities), "probability", state=fit.shown_states)
+    if find_hierarchy(fit.model) is None:
+        return result
+    return result.assign_coords(other=("time", np.delete(probabilities, fit.shown, 1).sum(axis=1)))
 
 
 def most_likely_path(
@@ -104,8 +114,9 @@ def most_likely_path(
     elif method == "best_draw":
         path = _best_draw(fit, np.random.default_rng(random_seed))
     else:
-        best = max(fit.draws("Decoding"), key=lambda d: d.chain.log_likelihood(d.log_emissions))
-        path = best.chain.viterbi(best.log_emissions)
+        draws = ((chain, _within_shown(fit, table)) for _, chain, table in fit.draws("Decoding"))
+        chain, table = max(draws, key=lambda draw: draw[0].log_likelihood(draw[1]))
+        path = chain.viterbi(table)
     labelled = fit.over_time(path, fit.path_name)
     if fit.states.tolist() == list(range(fit.n_states)):
         return labelled
@@ -192,7 +203,23 @@ def mean_probabilities(fit: Fit, kind: str) -> np.ndarray:
     total = np.zeros((fit.n_steps, fit.n_states))
     for draw in fit.draws("State probabilities"):
         total += PASSES[kind](draw.chain, draw.log_emissions)
+    hidden = np.delete(total, fit.shown, axis=1).sum() / total.sum()
+    if hidden > MOST_HIDDEN:
+        warn_of(
+            [
+                f"{hidden:.0%} of the steps fit none of the states in use, and are given to the "
+                'nearest of those. The coordinate "other" of state_probabilities shows where. To '
+                "learn their states, fit a model to data that include them."
+            ]
+        )
     return total / fit.size
+
+
+def _within_shown(fit: Fit, log_emissions: np.ndarray) -> np.ndarray:
+    """(T, N) log emissions under which a path keeps to the states that are shown."""
+    if len(fit.shown) == fit.n_states:
+        return log_emissions
+    return np.where(np.isin(np.arange(fit.n_states), fit.shown), log_emissions, -np.inf)
 
 
 def fewest_errors(fit: Fit, probabilities: np.ndarray) -> np.ndarray:
@@ -201,16 +228,19 @@ def fewest_errors(fit: Fit, probabilities: np.ndarray) -> np.ndarray:
     Where the stepwise best states form an impossible path, Viterbi maximises the sum of the
     probabilities over the possible ones.
     """
-    path = probabilities.argmax(axis=1)
+    path = fit.shown[probabilities[:, fit.shown].argmax(axis=1)]
     _, chain, log_emissions = next(fit.draws("Decoding"))
     if chain.log_density(path) > -np.inf:
         return path
-    return chain.viterbi(np.where(log_emissions > -np.inf, STEP_REWARD * probabilities, -np.inf))
+    possible = _within_shown(fit, log_emissions) > -np.inf
+    return chain.viterbi(np.where(possible, STEP_REWARD * probabilities, -np.inf))
 
 
 def _best_draw(fit: Fit, rng: np.random.Generator) -> np.ndarray:
     """The (T,) path of the draw with the highest joint density of parameters, path and data."""
-    stored = fit.stored_paths
+    # Under an HDP the weights of the unused states would swamp the density, so they are left out.
+    hierarchy = find_hierarchy(fit.model)
+    stored = None if hierarchy else fit.stored_paths
     density = sample_stat(fit.idata, fit.whole, "log_joint")
     # The sampler's density does not count paths that `sample_states` added.
     sampled = stored is not None and DATA_KEY not in stored.attrs
@@ -219,12 +249,13 @@ def _best_draw(fit: Fit, rng: np.random.Generator) -> np.ndarray:
 
     spec = fit.spec
     fit.load(spec.independent)
-    rest = compile_values([spec.log_density(spec.independent)], fit.model.free_RVs, jit=False)
+    terms = [v for v in spec.independent if not (hierarchy and v in hierarchy.variables)]
+    rest = compile_values([spec.log_density(terms)], fit.model.free_RVs, jit=False)
     if stored is not None:
         stored = stored.isel(draw=fit.picked)
     best, highest = np.empty(0), -np.inf
     for place, draw in zip(np.ndindex(fit.shape), fit.draws("Decoding"), strict=True):
-        values, chain, table = draw
+        values, chain, table = draw.values, draw.chain, _within_shown(fit, draw.log_emissions)
         path = chain.sample_path(table, rng) if stored is None else stored[place].to_numpy()
         joint = rest(values)[0] + chain.log_density(path) + table[np.arange(len(path)), path].sum()
         if joint > highest:

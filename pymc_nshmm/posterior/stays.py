@@ -72,9 +72,9 @@ def stays(
     bounds, fit = interval(prob), Fit(idata, model, max_draws, progressbar)
     step, rng = step_in(unit, fit.timeline), np.random.default_rng(random_seed)
     if by is not None:
-        return period_summary(fit, read_periods(fit, by), step, bounds, rng)
+        return fit.only_shown(period_summary(fit, read_periods(fit, by), step, bounds, rng))
     if summary:
-        return _summary(fit, step, bounds, rng)
+        return fit.only_shown(_summary(fit, step, bounds, rng))
     probabilities = mean_probabilities(fit, "smoothed")
     path = fewest_errors(fit, probabilities)
     found, timeline = stays_of(path, fit), fit.timeline

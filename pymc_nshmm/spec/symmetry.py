@@ -104,6 +104,8 @@ class Symmetry:
 
         `agreement` is (N, N): how well each wanted label (row) fits each present one (column).
         """
+        # States that nothing matches, as unused ones, keep their numbers.
+        agreement = agreement + 1e-9 * np.eye(len(agreement))
         order = best_match(agreement)
         if self.holds(order):
             return order
