@@ -11,7 +11,7 @@ import pymc_nshmm as ns
 from calibration.models import Design
 from pymc_nshmm.builder.hierarchy import declare_hierarchy
 from pymc_nshmm.builder.priors import Priors
-from pymc_nshmm.spec.hierarchy import BETA, find_hierarchy
+from pymc_nshmm.spec.hierarchy import BETA, GAMMA, find_hierarchy
 
 STATES, LENGTHS = 6, [16, 8]
 
@@ -19,7 +19,9 @@ STATES, LENGTHS = 6, [16, 8]
 def inferred(copies: int, sticky: bool) -> dict[str, Any]:
     model = pm.modelcontext(None)
     model.add_coords(dict.fromkeys(["state", "next_state"], range(STATES)))
-    initial, rows = declare_hierarchy(Priors({}), ("state",), sticky, typical_stay=3)
+    # Under the default gamma, most of these short paths would use only one or two states.
+    priors = Priors({GAMMA: pm.Gamma.dist(3, 1.5)})
+    initial, rows = declare_hierarchy(priors, ("state",), sticky, typical_stay=3)
     if sticky:
         z = ns.MarkovChain("z", initial, rows, lengths=LENGTHS)
     else:

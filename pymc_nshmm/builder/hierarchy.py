@@ -64,7 +64,9 @@ def declare_hierarchy(
     """
     model = pm.modelcontext(None)
     n_states = len(model.coords["state"])
-    gamma = _concentration(priors, GAMMA, shape=2.0, mean=2.0)
+    # Small, so that the data must earn each state. Under a mean of 2, copies of the true states
+    # come and go so freely that the true count is often not the most probable.
+    gamma = _concentration(priors, GAMMA, shape=4.0, mean=0.15)
     alpha = _concentration(priors, ALPHA, shape=2.0, mean=8.0)
     beta = pm.Dirichlet(BETA, gamma * np.full(n_states, 1 / n_states), dims="state")
     mark_top_level(beta)

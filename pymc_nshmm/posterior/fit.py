@@ -20,12 +20,11 @@ from pymc_nshmm.inference import NumericChain
 from pymc_nshmm.posterior.angles import is_angle, wrapped
 from pymc_nshmm.posterior.chains import DRAWS_PER_CHAIN, ChainComparison
 from pymc_nshmm.posterior.coordinates import along, with_labels
-from pymc_nshmm.posterior.in_use import DRAWS_TO_JUDGE, IN_USE, StateUse
+from pymc_nshmm.posterior.in_use import IN_USE, are_in_use
 from pymc_nshmm.posterior.meaning import MISMATCH, REMEDY, check_meaning, warn_of_extra_variables
 from pymc_nshmm.posterior.new_subjects import NewSubjects
 from pymc_nshmm.posterior.pooling import poolable
 from pymc_nshmm.spec.data_key import (
-    fitted_to_present_data,
     paths_fit_present_data,
     posterior_group,
 )
@@ -120,17 +119,15 @@ class Fit:
         self.load([variable for variable in self.spec.independent if variable.name in self.whole])
         return ChainComparison(self.spec, self.draws("Comparing chains"), self.shape)
 
-    def state_use(self) -> StateUse:
-        """How much the model's data use each state. This leaves only a few draws in use."""
-        self.thin(DRAWS_TO_JUDGE)
-        return StateUse.of(self.draws("Finding the states in use"))
-
     def _states_in_use(self) -> np.ndarray:
-        """Those of the fitted data, so that other data get the same states in the same colours."""
-        recorded = self.whole.attrs.get(IN_USE)
-        if recorded is None or fitted_to_present_data(self.idata, self.model, self.spec.path):
-            return np.flatnonzero(self.state_use().in_use)
-        return np.array(json.loads(recorded))
+        """Those that `pm.sample` recorded, so that any data and any chains get the same ones."""
+        if IN_USE in self.whole.attrs:
+            return np.array(json.loads(self.whole.attrs[IN_USE]))
+        self.thin(FEWEST_DRAWS)
+        rng, draws = np.random.default_rng(0), self.draws("Finding the states in use")
+        paths = (chain.sample_path(table, rng) for _, chain, table in draws)
+        shares = np.array([np.bincount(x, minlength=self.n_states) / len(x) for x in paths])
+        return np.flatnonzero(are_in_use((shares > 0).mean(axis=0), shares.mean(axis=0)))
 
     def thin(self, max_draws: Any) -> None:
         """Use at most this many draws, but one from every chain."""

@@ -1,8 +1,6 @@
 """One numbering of the states for all draws."""
 
-import json
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,12 +11,12 @@ from pymc_nshmm.posterior.angles import unwrapped
 from pymc_nshmm.posterior.chains import ascending_order
 from pymc_nshmm.posterior.components import with_matched_components
 from pymc_nshmm.posterior.fit import STEP_BUDGET, Fit
-from pymc_nshmm.posterior.in_use import DRAWS_TO_JUDGE, IN_USE, StateUse
+from pymc_nshmm.posterior.inferred_labels import put_used_states_first
 from pymc_nshmm.posterior.meaning import MEANING, attributes
-from pymc_nshmm.posterior.renumbering import renumber_chains, renumber_draws
+from pymc_nshmm.posterior.renumbering import renumber_draws
 from pymc_nshmm.spec.data_key import fitted_to_present_data, paths_fit_present_data
 from pymc_nshmm.spec.hierarchy import find_hierarchy
-from pymc_nshmm.spec.symmetry import Symmetry, state_means
+from pymc_nshmm.spec.symmetry import Symmetry
 
 
 def relabel(
@@ -50,7 +48,7 @@ def relabel(
         A copy in whose posterior the path, every variable with a state axis and every
         Deterministic follow the numbering of the first draw, or `build_model`'s ``order_by``.
         A mixture's components are matched again within the renumbered states. With
-        ``n_states="auto"``, the states in use come first.
+        ``n_states="auto"`` the states in use come first, as `pm.sample` has left them already.
 
     Notes
     -----
@@ -74,6 +72,17 @@ def relabel(
             "The trace's paths belong to other data than the model holds. Call relabel with the "
             "model as it was sampled, before pm.set_data or with_data."
         )
+    fitted = fitted_to_present_data(idata, fit.model, fit.spec.path) is not False
+    if find_hierarchy(fit.model):
+        if not fitted:
+            raise ValueError(
+                "Only the fitted data show which states are in use. Call relabel with the model as "
+                "it was sampled, before with_data."
+            )
+        put_used_states_first(result := idata.copy(), fit.model)
+        posterior = with_matched_components(result["posterior"].to_dataset(), fit.spec)
+        result["posterior"] = unwrapped(posterior, fit.spec)
+        return result
     symmetry, unchanged = Symmetry(fit.spec), np.arange(fit.n_states)
     reference, orders = np.zeros((fit.n_states, fit.n_steps)), {}
     memberships = _memberships(fit, np.random.default_rng(random_seed))
@@ -81,7 +90,6 @@ def relabel(
         order = np.asarray(symmetry.best_order(reference @ membership.T))
         reference += membership[order]
         orders[place] = order
-    fitted = fitted_to_present_data(idata, fit.model, fit.spec.path) is not False
     if fitted and (column := fit.spec.ordering) is not None:
         ascending = ascending_order(reference.T, column, symmetry)
         orders = {place: order[ascending] for place, order in orders.items()}
@@ -96,35 +104,7 @@ def relabel(
             result["sample_stats"] = result.sample_stats.to_dataset().drop_vars("labels_drifted")
     if fitted and fit.spec.ordering is not None and MEANING not in fit.whole.attrs:
         result["posterior"].attrs |= attributes(fit.spec, fit.whole)
-    if fitted and find_hierarchy(fit.model):
-        put_used_states_first(result, fit.model)
     return result
-
-
-def put_used_states_first(idata: xr.DataTree, model: pm.Model) -> None:
-    """Number all chains of a model with ``n_states="auto"`` alike, in place, and record its use.
-
-    The states in use come first, by `order_by` if there is one. Each chain has one renumbering,
-    which is a symmetry of the model, and so stays a valid Markov chain.
-    """
-    fit = Fit(idata, model, DRAWS_TO_JUDGE, False, pooled=False)
-    symmetry, draws, (n_chains, n_draws) = Symmetry(fit.spec), fit.draws("Labelling"), fit.shape
-    visited, occupancy = np.zeros(fit.n_states), np.zeros((fit.n_steps, fit.n_states))
-    matches = []
-    for _ in range(n_chains):
-        own = StateUse.of(islice(draws, n_draws))
-        matches.append(order := np.array(symmetry.best_order(occupancy.T @ own.occupancy)))
-        visited += own.visited[order] / n_chains
-        occupancy += own.occupancy[:, order] / n_chains
-    in_use, column = StateUse(visited, occupancy).in_use, fit.spec.ordering
-    numbers = np.arange(fit.n_states)
-    key = numbers if column is None else state_means(occupancy, column)
-    ranks = np.argsort(np.where(in_use, key, np.inf), kind="stable").argsort()
-    ranked = symmetry.best_order(np.outer(numbers, ranks))
-    orders = {k: x[ranked].tolist() for k, x in enumerate(matches) if any(x[ranked] != numbers)}
-    for group in {"posterior", "warmup_posterior"}.intersection(idata.children):
-        idata[group] = renumber_chains(idata[group].to_dataset(), fit.spec, orders)
-    idata["posterior"].attrs[IN_USE] = json.dumps(np.flatnonzero(in_use[ranked]).tolist())
 
 
 def _memberships(fit: Fit, rng: np.random.Generator) -> Iterator[np.ndarray]:

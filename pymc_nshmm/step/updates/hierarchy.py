@@ -105,8 +105,6 @@ class WeakLimit:
 class HierarchyUpdate(Update):
     """`WeakLimit.redraw` for a model's variables. `uses` are those of its `initial` and `rows`."""
 
-    is_exclusive = True
-
     def __init__(
         self, hierarchy: Hierarchy, uses: Sequence[Use], spec: ModelSpec, example: Values
     ) -> None:

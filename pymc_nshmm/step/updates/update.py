@@ -31,13 +31,10 @@ class Update(ABC):
     variables : list of Variable
     n_proposals : int
         How many proposals each `redraw` makes that could be rejected.
-    is_exclusive : bool
-        Whether no other move may change the variables, as a glide or a trajectory would.
     """
 
     variables: list[Variable]
     n_proposals = 0
-    is_exclusive = False
 
     @abstractmethod
     def redraw(self, values: Values, state: GibbsState, random: Randomness, overrelax: bool) -> int:
