@@ -39,10 +39,9 @@ type MaxDraws = int | Literal["all"] | None
 STEP_BUDGET, FEWEST_DRAWS = 10_000_000, 40
 # Beyond this many steps it also uses at most a tenth, so as to cost less than sampling did.
 LONG_SERIES = 10_000
-# And at most this many where each needs effects of ids that the fit never saw.
-DRAWS_FOR_NEW_IDS = 400
-# Or where each pass also runs over the unused states of a model that infers their number.
-DRAWS_WITH_UNUSED_STATES = 400
+# And at most this many where it only averages probabilities, whose Monte Carlo error is then below
+# 0.025, or where draws are dear: with ids that the fit never saw, or with an HDP's unused states.
+FEW_DRAWS = 400
 SECONDS_BEFORE_BAR = 1.0
 
 
@@ -84,6 +83,7 @@ class Fit:
         max_draws: MaxDraws,
         progressbar: bool,
         pooled: bool = True,
+        only_averages: bool = False,
     ) -> None:
         self.idata, self.whole, self.progressbar = idata, posterior_of(idata), progressbar
         self.spec = spec = read_model(model)
@@ -107,8 +107,8 @@ class Fit:
         total = self.whole.sizes["chain"] * self.whole.sizes["draw"]
         if max_draws is None:
             affordable = total // 10 if self.n_steps > LONG_SERIES else total
-            affordable = min(affordable, DRAWS_FOR_NEW_IDS) if self._unfitted else affordable
-            affordable = min(affordable, DRAWS_WITH_UNUSED_STATES) if hides else affordable
+            if only_averages or self._unfitted or hides:
+                affordable = min(affordable, FEW_DRAWS)
             max_draws = max(min(STEP_BUDGET // self.n_steps, affordable), FEWEST_DRAWS)
         self.thin(total if max_draws == "all" else max_draws)
         warn_of_extra_variables(self.whole, self.model)
@@ -167,7 +167,7 @@ class Fit:
         """Add the effects of new ids to the draws in use. A fixed seed makes the tools agree."""
         rng = np.random.default_rng(0)
         drawn: list[Values] = []
-        # Each chain has its own search for modes, since it may number the states in its own way.
+        # Chain by chain, since each may number the states in its own way.
         with closing(self._loaded_values("Effects of new ids")) as fitted:
             for _ in range(self.shape[0]):
                 drawn += self._new_subjects.draw(islice(fitted, self.shape[1]), rng)
@@ -270,11 +270,15 @@ class Fit:
         return ids.index(sequence)
 
     def over_time(self, data: np.ndarray, name: Hashable, **others: Any) -> xr.DataArray:
-        """Label an array whose first axis is time and whose others have these coordinates."""
-        labels = {"time": self.timeline.index, **others}
-        labelled = with_labels(xr.DataArray(data, dims=list(labels), name=name), labels)
+        """Label an array whose first axis is time and whose others have these coordinates.
+
+        The step in which a sequence ends is left out, since it comes after the user's rows.
+        """
+        kept = np.flatnonzero(~self.timeline.end_steps) if self.timeline.ends else slice(None)
+        labels = {"time": self.timeline.index[kept], **others}
+        labelled = with_labels(xr.DataArray(data[kept], dims=list(labels), name=name), labels)
         if self.timeline.ids is not None:
-            own = np.arange(len(self.lengths)).repeat(self.lengths)
+            own = np.arange(len(self.lengths)).repeat(self.lengths)[kept]
             labelled = labelled.assign_coords(sequence=along("time", self.timeline.ids, own))
         if self.timeline.index.name not in (None, "time"):
             labelled["time"].attrs["long_name"] = str(self.timeline.index.name)

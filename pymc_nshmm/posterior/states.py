@@ -49,7 +49,7 @@ def state_probabilities(
     max_draws : int or "all", optional
         Draws to use, evenly spaced within every chain. By default as many as keep draws times
         steps within ten million; at most a tenth beyond 10,000 steps; and never fewer than 40.
-        With ``n_states="auto"``, at most 400.
+        Here, where only probabilities are averaged, and with ``n_states="auto"``, at most 400.
     progressbar : bool
         Show a bar once the work has taken a second.
     model : Model, optional
@@ -67,7 +67,7 @@ def state_probabilities(
     >>> state_probabilities(idata, model=model).sel(state="asleep")  # doctest: +SKIP
     """
     check_choice("kind", kind, list(PASSES))
-    fit = Fit(idata, model, max_draws, progressbar)
+    fit = Fit(idata, model, max_draws, progressbar, only_averages=True)
     probabilities = mean_probabilities(fit, kind)
     result = fit.over_time(fit.among_shown(probabilities), "probability", state=fit.shown_states)
     if find_hierarchy(fit.model) is None:
@@ -108,7 +108,7 @@ def most_likely_path(
     >>> most_likely_path(idata, model=model).to_series()  # doctest: +SKIP
     """
     check_choice("method", method, ["marginal", "best_draw", "viterbi"])
-    fit = Fit(idata, model, max_draws, progressbar)
+    fit = Fit(idata, model, max_draws, progressbar, only_averages=method == "marginal")
     if method == "marginal":
         path = fewest_errors(fit, mean_probabilities(fit, "smoothed"))
     elif method == "best_draw":
@@ -120,7 +120,7 @@ def most_likely_path(
     labelled = fit.over_time(path, fit.path_name)
     if fit.states.tolist() == list(range(fit.n_states)):
         return labelled
-    return labelled.assign_coords(state=along("time", fit.states, path))
+    return labelled.assign_coords(state=along("time", fit.states, labelled.to_numpy()))
 
 
 def sample_states(

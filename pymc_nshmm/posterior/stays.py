@@ -69,7 +69,8 @@ def stays(
     """
     if by is not None and not summary:
         raise ValueError("`by` divides the summary into periods. Pass summary=True with it.")
-    bounds, fit = interval(prob), Fit(idata, model, max_draws, progressbar)
+    bounds = interval(prob)
+    fit = Fit(idata, model, max_draws, progressbar, only_averages=not summary)
     step, rng = step_in(unit, fit.timeline), np.random.default_rng(random_seed)
     if by is not None:
         return fit.only_shown(period_summary(fit, read_periods(fit, by), step, bounds, rng))
@@ -88,7 +89,7 @@ def stays(
         "censored": found.censored,
         "probability": held / found.lengths,
     }
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns)[found.states < fit.spec.n_running].reset_index(drop=True)
 
 
 def _summary(
@@ -98,7 +99,8 @@ def _summary(
     rows, lengths = [], stay_lengths(fit)
     for _, chain, table in fit.draws("Summarising stays"):
         found = stays_of(chain.sample_path(table, rng), fit)
-        occupancy = np.bincount(found.states, found.lengths, fit.n_states) / fit.n_steps
+        held = np.bincount(found.states, found.lengths, fit.n_states)
+        occupancy = held / held[: fit.spec.n_running].sum()
         counts = np.bincount(found.states, minlength=fit.n_states)
         rows.append([occupancy, counts, lengths.means(chain, lengths.starts(found, fit.n_states))])
     occupancies, n_stays, means = np.swapaxes(rows, 0, 1)
@@ -107,4 +109,4 @@ def _summary(
     columns |= with_interval("mean_stay", means * step, bounds)
     # A Weibull shape near 0 gives so long a mean stay that its posterior has no finite mean.
     columns["mean_stay"] = np.median(means, axis=0) * step
-    return pd.DataFrame(columns, fit.states)
+    return pd.DataFrame(columns, fit.states).iloc[: fit.spec.n_running]

@@ -75,15 +75,16 @@ class Symmetry:
         *new_inputs, new_prior = self._pieces(moved)
         old, new = ChainInputs(*inputs), ChainInputs(*new_inputs)
         possible = possible_states(old.known_states, len(order))
+        n = self.spec.n_running  # the end states only hold copies of another's parameters
         return (
             np.array_equal(possible, possible[:, order])
             and tuple(families[state] for state in order) == families
             and _same(new_prior, prior)
             and _same(new.initial, old.initial[:, order])
             and _same(new.weights, old.weights[:, :, order][:, :, :, order])
-            and _same(new.durations, old.durations[:, order])
-            and _same(_shifts(new), _shifts(old)[:, order][:, :, order])
-            and _same(self.spec.log_emissions(moved), table[:, order])
+            and _same(new.durations[:, :n], old.durations[:, order[:n]])
+            and _same(_shifts(new)[:, :n], _shifts(old)[:, order[:n]][:, :, order])
+            and _same(self.spec.log_emissions(moved)[:, :n], table[:, order[:n]])
         )
 
     @cached_property

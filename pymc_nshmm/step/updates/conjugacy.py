@@ -14,6 +14,7 @@ from pymc_nshmm.step.updates.conjugate import ConjugateUpdate, DurationUpdate
 from pymc_nshmm.step.updates.hierarchy import HierarchyUpdate
 from pymc_nshmm.step.updates.means import MeansUpdate, is_normal_mean
 from pymc_nshmm.step.updates.priors import find_prior
+from pymc_nshmm.step.updates.units import unit_updates
 from pymc_nshmm.step.updates.update import Update, Use
 
 
@@ -49,7 +50,9 @@ class Conjugacy:
                 self._means[variable] = uses
             elif (update := self._find_update(variable, uses)) is not None:
                 self._single[variable] = update
-        self.variables = [*self._means, *self._single, *joint]
+        self._units = list(unit_updates(spec, self.chain_term, self._means, self.example))
+        of_units = [variable for update in self._units for variable in update.variables]
+        self.variables = [*self._means, *self._single, *joint, *of_units]
         self.determined = [
             variable
             for variable, transform in spec.model.rvs_to_transforms.items()
@@ -64,7 +67,8 @@ class Conjugacy:
             updates.insert(0, MeansUpdate(means, self.spec, self.example))
         if self.hierarchy and any(variable in variables for variable in self.hierarchy.variables):
             updates.append(self.hierarchy)
-        return updates
+        of_units = [update.among(variables) for update in self._units]
+        return updates + [update for update in of_units if update.variables]
 
     def check_together(self, variables: Collection[Variable]) -> None:
         """Raise if a step with these variables would leave part of an HDP to another sampler."""
