@@ -1,6 +1,6 @@
 """`SemiMarkovChain` and `MarkovChain`: from a user's arguments to a path variable."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -21,6 +21,16 @@ from pymc_nshmm.inference import (
     check_log_odds_shape,
     no_log_odds,
 )
+
+
+class _OverTime(NamedTuple):
+    """The user's arguments that run over the path's steps. Each may be None."""
+
+    shape: Any
+    group: Any
+    lengths: Any
+    known_states: Any
+    log_odds: Any
 
 
 def _with_groups(name: str, value: Any, core: tuple[int | str, ...], grouped: bool) -> Any:
@@ -66,10 +76,9 @@ def _log_odds(value: Any, n_states: int) -> TensorVariable:
     return tensor if tensor.ndim == 3 else tensor[..., None]
 
 
-def _layout(
-    n_states: int, shape: Any, group: Any, lengths: Any, known_states: Any, log_odds: Any
-) -> list[TensorVariable]:
+def _layout(n_states: int, over_time: _OverTime) -> list[TensorVariable]:
     """`group`, `lengths`, `known_states` and `log_odds`, whose sizes agree with the path's."""
+    shape, group, lengths, known_states, log_odds = over_time
     given = {"group": group, "lengths": lengths}
     vectors = {name: _index_vector(name, v) for name, v in given.items() if v is not None}
     if known_states is not None:
@@ -131,22 +140,21 @@ def _path(
     initial: Any,
     weights: Any,
     durations: Any,
-    shape: Any,
+    over_time: _OverTime,
     rng: Any,
-    *layout: Any,
 ) -> TensorVariable:
     """Check a chain's arguments, and make its (T,) random variable.
 
-    `weights` is (G, A, N, N) and `durations` is (G, N, P). `layout` is the user's `group`,
-    `lengths`, `known_states` and `log_odds`.
+    `weights` is (G, A, N, N) and `durations` is (G, N, P).
     """
     n_states, stationary = len(structure.families), isinstance(initial, str)
     if stationary and initial != "stationary":
         raise ValueError(f'`initial` must be probabilities or "stationary", not {initial!r}.')
     initial = np.full(n_states, 1 / n_states) if stationary else initial
-    initial = _with_groups("initial", initial, (n_states,), layout[0] is not None)
-    inputs = ChainInputs(initial, weights, durations, *_layout(n_states, shape, *layout))
-    unshifted, structure = structure, structure._replace(has_log_odds=layout[-1] is not None)
+    initial = _with_groups("initial", initial, (n_states,), over_time.group is not None)
+    inputs = ChainInputs(initial, weights, durations, *_layout(n_states, over_time))
+    unshifted = structure
+    structure = unshifted._replace(has_log_odds=over_time.log_odds is not None)
     if not list(explicit_graph_inputs(inputs)):
         typical_chain(structure, inputs)
     if stationary:
@@ -197,6 +205,9 @@ class SemiMarkovChain(_Path):
         A ``.dist()`` is conditioned on at least one step, and rounded up if continuous;
         ``1 + dist`` shifts it. Poisson, NegativeBinomial, Geometric, Weibull, Exponential, Gamma
         and LogNormal need no cap. A table holds probabilities, column 0 for one step.
+    min_duration : int or (N,) ints, optional
+        Condition stays on being at least this long. One that the data's edge cuts may look
+        shorter: a sequence's last, and its first if that is ongoing.
     max_duration : int, optional
         Condition stays on being at most this long. By default there is no cap.
     first_stay : "fresh" or "ongoing"
@@ -232,6 +243,7 @@ class SemiMarkovChain(_Path):
         weights: Any = None,
         durations: Any = None,
         *,
+        min_duration: Any = None,
         max_duration: int | None = None,
         first_stay: Literal["fresh", "ongoing"] | None = None,
         lengths: Any = None,
@@ -256,23 +268,13 @@ class SemiMarkovChain(_Path):
         else:
             weights, n_states = _square("weights", weights, (), grouped)
             weights = pt.expand_dims(weights, 1)
-        families, cap, parameters, geometric = read_durations(
-            durations, n_states, max_duration, grouped
+        families, cap, parameters, geometric, minima = read_durations(
+            durations, n_states, min_duration, max_duration, grouped
         )
         ongoing = first_stay == "ongoing" or isinstance(initial, str)
-        structure = ChainStructure(families, cap, ongoing, geometric=geometric)
-        return _path(
-            structure,
-            initial,
-            weights,
-            parameters,
-            shape,
-            rng,
-            group,
-            lengths,
-            known_states,
-            log_odds,
-        )
+        structure = ChainStructure(families, cap, ongoing, geometric=geometric, minima=minima)
+        over_time = _OverTime(shape, group, lengths, known_states, log_odds)
+        return _path(structure, initial, weights, parameters, over_time, rng)
 
 
 class MarkovChain(_Path):
@@ -316,15 +318,5 @@ class MarkovChain(_Path):
             pt.expand_dims(transitions, 1),
         )
         durations = pt.constant(np.ones((1, n_states, 1)))
-        return _path(
-            structure,
-            initial,
-            weights,
-            durations,
-            shape,
-            rng,
-            group,
-            lengths,
-            known_states,
-            log_odds,
-        )
+        over_time = _OverTime(shape, group, lengths, known_states, log_odds)
+        return _path(structure, initial, weights, durations, over_time, rng)

@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.scalar import Add
-from pytensor.tensor import TensorVariable
+from pytensor.tensor import TensorConstant, TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
 
 from pymc_nshmm.checks import check_shape, floats
@@ -40,6 +40,7 @@ class Durations(NamedTuple):
     cap: int
     parameters: TensorVariable  # (G, N, P)
     geometric: tuple[int, ...]  # the states whose hazard is constant at any values
+    minima: tuple[int, ...]  # each state's shortest stay; empty if that is 1 for all
 
 
 class Entry(NamedTuple):
@@ -170,17 +171,40 @@ def _per_state(entries: list[Entry], n_states: int, width: int, grouped: bool) -
     return pt.stack([_spread(row, shape) for row in rows], axis=-2)
 
 
-def read_durations(value: Any, n_states: int, max_duration: Any, grouped: bool) -> Durations:
-    """Check `durations` and `max_duration`, and put them in the form that the passes take.
+def is_length(value: Any) -> bool:
+    """Whether this is a whole number of steps, from 1 up."""
+    is_number = isinstance(value, int | float | np.integer | np.floating)
+    is_span = isinstance(value, np.timedelta64)  # which numpy counts among its integers
+    return is_number and not is_span and value >= 1 and float(value).is_integer()
+
+
+def read_minima(min_duration: Any, n_states: int) -> tuple[int, ...]:
+    """Each state's shortest stay, from None, one number or one per state."""
+    if min_duration is None:
+        return (1,) * n_states
+    is_fixed_tensor = isinstance(min_duration, TensorConstant)
+    given = np.array(min_duration.data if is_fixed_tensor else min_duration, dtype=object)
+    lengths = given.tolist() if given.ndim else [given.item()] * n_states
+    if len(lengths) != n_states or not all(
+        is_length(length) and not isinstance(length, bool) for length in lengths
+    ):
+        raise ValueError(
+            f"`min_duration` must be a fixed whole number of steps, at least 1, or a list with one "
+            f"for each of the {n_states} states, not {min_duration!r}."
+        )
+    return tuple(map(int, lengths))
+
+
+def read_durations(
+    value: Any, n_states: int, min_duration: Any, max_duration: Any, grouped: bool
+) -> Durations:
+    """Check `durations` and its limits, and put them in the form that the passes take.
 
     `value` is a `.dist()`, a list with one per state, or an (N, D) table. If the chain is
     `grouped`, each may have a leading axis of groups.
     """
-    if max_duration is not None and not (
-        isinstance(max_duration, int | float | np.number)
-        and max_duration >= 1
-        and float(max_duration).is_integer()
-    ):
+    minima = read_minima(min_duration, n_states)
+    if max_duration is not None and not is_length(max_duration):
         raise ValueError(
             f"`max_duration` must be a positive integer or None, not {max_duration!r}."
         )
@@ -211,5 +235,12 @@ def read_durations(value: Any, n_states: int, max_duration: Any, grouped: bool) 
     families = tuple((entry.family, entry.shift) for entry in entries)
     if max(shift for _, shift in families) > cap:
         raise ValueError("`max_duration` is below the shift of `durations`. Raise it.")
-    geometric = tuple(i for i, entry in enumerate(entries) if entry.geometric)
-    return Durations(families, cap, pt.atleast_Nd(parameters, n=3), geometric)
+    if max(minima) > cap:
+        limit = "`max_duration`" if cap == max_duration else "the last column of `durations`"
+        raise ValueError(
+            f"`min_duration` is {max(minima)} steps, but {limit} allows no stay longer than {cap}. "
+            "Lower the minimum, or allow longer stays."
+        )
+    geometric = tuple(i for i, entry in enumerate(entries) if entry.geometric and minima[i] == 1)
+    parameters = pt.atleast_Nd(parameters, n=3)
+    return Durations(families, cap, parameters, geometric, minima if max(minima) > 1 else ())

@@ -46,6 +46,7 @@ from pymc_nshmm.inference.switching import (
 )
 from pymc_nshmm.kernels.fast.counts import Counts, new_counts, recount, score_counts
 from pymc_nshmm.kernels.fast.parameters import (
+    MINIMUM,
     NO_CAP,
     Parameters,
     lay_out,
@@ -71,6 +72,7 @@ __all__ = [
     "GAMMA",
     "LOG_NORMAL",
     "LOG_TABLE",
+    "MINIMUM",
     "MOST_STAYS",
     "MOST_STEPS",
     "NEGATIVE_BINOMIAL",

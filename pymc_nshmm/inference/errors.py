@@ -9,6 +9,7 @@ from pymc_nshmm.kernels.fast.parameters import (
     BAD_INITIAL,
     BAD_LOG_ODDS,
     BAD_WEIGHTS,
+    MINIMUM,
     VALID,
     Parameters,
     find_fault,
@@ -36,12 +37,12 @@ def raise_unless_done(status: int, log_emissions: np.ndarray, known_states: np.n
         raise ImpossibleDataError(
             f"`known_states` puts step {status} in state {states}, which is "
             "impossible given its reading and the steps before it. Correct the label, or allow "
-            "it in `initial`, `weights`, `durations` or the likelihood."
+            "it in `initial`, `weights`, `durations`, `min_duration` or the likelihood."
         )
     raise ImpossibleDataError(
         f"The data are impossible at step {status}: its `log_emissions` are -inf in every state "
         "that the chain can be in by then. Check that reading, or allow it in the likelihood, "
-        "`initial`, `weights`, `durations` or `max_duration`."
+        "`initial`, `weights`, `durations`, `min_duration` or `max_duration`."
     )
 
 
@@ -78,7 +79,12 @@ def check_parameters(p: Parameters) -> None:
             f"1, but that of state {state} is {p.weights[g, :, state].squeeze()}. Divide it by "
             f"its sum.{'' if p.markov else absorbing}"
         )
-    row = p.durations[g, state]
+    row, minimum = p.durations[g, state], p.families[state, MINIMUM]
+    if p.families[state, 0] == TABLE and minimum > 1 and not row[minimum - 1 : p.cap].any():
+        raise ValueError(
+            f"`durations` gives state {state} no stay as long as its `min_duration` of {minimum}. "
+            "Lower that, or give longer stays some probability."
+        )
     if p.families[state, 0] == TABLE:
         raise ValueError(
             f"Each row of `durations` must be non-negative, sum to 1 and allow a stay within "
@@ -86,6 +92,7 @@ def check_parameters(p: Parameters) -> None:
             f"{row.min():.6g}. Divide it by its sum; column 0 is a stay of one step."
         )
     raise ValueError(
-        f"`durations` of state {state} has the parameters {row[:2]}, which allow no stay of one "
-        "step or more. Keep them finite and within their family's range."
+        f"`durations` of state {state} has the parameters {row[:2]}, which allow no stay of "
+        f"{'one step' if minimum == 1 else f'{minimum} steps'} or more. Keep them finite and "
+        "within their family's range."
     )

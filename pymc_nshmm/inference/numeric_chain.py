@@ -49,15 +49,24 @@ class ChainStructure(NamedTuple):
     markov: bool = False
     has_log_odds: bool = False
     geometric: tuple[int, ...] = ()  # the states whose family has a constant hazard at any values
+    minima: tuple[int, ...] = ()  # each state's shortest stay; empty if that is 1 for all
 
     @classmethod
     def of_markov_chain(cls, n_states: int) -> Self:
         """A plain HMM, seen as a chain whose stays last one step and may repeat."""
         return cls(((TABLE, 0),) * n_states, cap=1, markov=True)
 
+    @property
+    def min_durations(self) -> np.ndarray:
+        """(N,) the fewest steps that a whole stay in each state can last."""
+        return np.array(self.minima or (1,) * len(self.families), np.int64)
+
     def arguments(self) -> tuple[np.ndarray, int, bool, bool]:
         """The last four arguments of `lay_out`."""
-        families = [(*family, i in self.geometric) for i, family in enumerate(self.families)]
+        minima = self.min_durations.tolist()
+        families = [
+            (*family, i in self.geometric, minima[i]) for i, family in enumerate(self.families)
+        ]
         return np.array(families, np.int64), self.cap, self.ongoing, self.markov
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from pymc_nshmm.kernels.conjugate.variates import LOG_SMALLEST, gamma_move, next_uniform
 from pymc_nshmm.kernels.fast.draws import choose
 from pymc_nshmm.kernels.fast.durations import PMF, RESIDUAL, SURVIVAL, columns_in_use, score_stays
-from pymc_nshmm.kernels.fast.parameters import Parameters, absorbing, valid_row
+from pymc_nshmm.kernels.fast.parameters import MINIMUM, Parameters, absorbing, valid_row
 from pymc_nshmm.kernels.fast.tails import POISSON
 from pymc_nshmm.kernels.fast.wide import from_float, to_log
 from pymc_nshmm.kernels.jit import kernel, loop, stage
 
-# How often a slice step backs up the Gamma proposal, which is poor for rates near 1 or the cap.
+# How often a slice step backs up the Gamma proposal, which is poor near the minimum or the cap.
 SLICE_SHARE = 0.2
 
 
@@ -42,7 +42,7 @@ def _log_target(p: Parameters, stays: np.ndarray, entry: Entry, log_value: float
         g, i = entry.places[k, 0], entry.places[k, 1]
         repeated = k > 0 and entry.places[k - 1, 0] == g and entry.places[k - 1, 1] == i
         if not (repeated or absorbing(p.weights, i)):
-            if not valid_row(p.families[i, 0], p.families[i, 1], p.durations[g, i], p.cap):
+            if not valid_row(p, i, p.durations[g, i]):
                 return -np.inf
             density += score_stays(p, i, p.durations[g, i], stays[g, i], entry.table)
     return density
@@ -101,16 +101,18 @@ def _fit_proposal(
 
 
 @loop
-def _truncated_mass_bound(rate: float, least_shift: int, first_excluded: int) -> float:
-    """An upper bound on the Poisson mass that truncation removes.
+def _truncated_mass_bound(rate: float, too_few: int, too_many: int) -> float:
+    """Chernoff's bound on the Poisson mass of the counts up to `too_few` and from `too_many` on.
 
-    That is a stay below 1 step, or a count from `first_excluded` on, by Chernoff's inequality.
     It only decides whether the proposal is worth fitting, so the posterior does not rest on it.
     """
-    if least_shift < 0 or rate >= first_excluded:
+    if not too_few < rate < too_many:
         return 1.0
-    chernoff = math.exp(first_excluded - rate + first_excluded * math.log(rate / first_excluded))
-    return chernoff + (math.exp(-rate) if least_shift == 0 else 0.0)
+    bound = 0.0
+    for count in (too_few, too_many):
+        if count >= 0:
+            bound += math.exp(count - rate + count * math.log(rate / max(count, 1)))
+    return bound
 
 
 @kernel
@@ -151,13 +153,13 @@ def update_durations(
     for e in range(values.size):
         own_places = places[starts[e] : starts[e + 1]]
         number = time = censored = 0.0
-        poisson, columns, least_shift, first_excluded = power == 1, 1, p.cap, p.cap + 1
+        poisson, columns, too_few, too_many = power == 1, 1, -1, p.cap + 1
         for place in own_places:
             g, i = place[0], place[1]
             poisson &= p.families[i, 0] == POISSON
             shift = p.families[i, 1]
-            least_shift = min(least_shift, shift)
-            first_excluded = min(first_excluded, p.cap + 1 - shift)
+            too_few = max(too_few, p.families[i, MINIMUM] - 1 - shift)
+            too_many = min(too_many, p.cap + 1 - shift)
             if absorbing(p.weights, i):
                 continue
             used = columns_in_use(p, stays[g, i])
@@ -170,7 +172,7 @@ def update_durations(
         x = math.log(values[e])
         if poisson:
             shape, rate = shapes[e] + max(time, 0.0), rates[e] + number
-            truncated = _truncated_mass_bound(shape / rate, least_shift, first_excluded)
+            truncated = _truncated_mass_bound(shape / rate, too_few, too_many)
             if censored > 1 or number * truncated > 0.05:
                 shape, rate = _fit_proposal(p, stays, entry, shape, rate)
             standard = gamma_move(stream, shape, rate * values[e], overrelax)

@@ -100,8 +100,8 @@ def require_valid(p: Parameters) -> None:
     if find_fault(p)[0] != VALID:
         raise ValueError(
             "A chain's parameters are invalid: `initial` and the rows of `weights` must sum to 1, "
-            "`durations` must be a distribution on stays of at least 1 step, and `log_odds` must "
-            "not be NaN."
+            "`durations` must allow a stay of at least 1 step, or `min_duration`, and `log_odds` "
+            "must not be NaN."
         )
 
 
@@ -136,7 +136,7 @@ def stay_summary(p: Parameters) -> np.ndarray:
                 "would have ended long ago. Give `initial` as probabilities."
             )
         for g in range(summary.shape[0]):
-            if valid_row(p.families[i, 0], p.families[i, 1], p.durations[g, i], p.cap):
+            if valid_row(p, i, p.durations[g, i]):
                 fill_table(p, i, p.durations[g, i], table)
                 for d in range(classes):
                     summary[g, i, d] = to_log(table[SURVIVAL if d == classes - 1 else PMF, d])

@@ -1,7 +1,8 @@
 """One state's duration table, from its family and parameters.
 
 A table is three rows of wide numbers, with column 0 for a stay of one step. The mass past its
-last column is summed into the rows, so a short table is exact as far as it goes.
+last column is summed into the rows, so a short table is exact as far as it goes. It is conditioned
+on a stay from the state's minimum up to the cap, and always reaches that minimum.
 """
 
 import math
@@ -9,7 +10,7 @@ import math
 import numpy as np
 from numba.extending import register_jitable
 
-from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters
+from pymc_nshmm.kernels.fast.parameters import MINIMUM, NO_CAP, Parameters
 from pymc_nshmm.kernels.fast.polynomials import (
     NODES,
     STRETCH,
@@ -51,10 +52,11 @@ RESIDUAL = 2  # the sum of SURVIVAL from d on, so column 0 is the mean; only for
 @register_jitable
 def table_width(p: Parameters, wanted: int) -> int:
     """The fewest columns, from `wanted` up, with which `fill_table` works."""
-    whole = p.ongoing and p.cap != NO_CAP
-    for family in p.families[:, 0]:
-        whole |= family <= LOG_TABLE
-    return max(wanted, p.weights.shape[1], p.cap if whole else 1)
+    whole, least = p.ongoing and p.cap != NO_CAP, p.weights.shape[1]
+    for state in range(p.families.shape[0]):
+        whole |= p.families[state, 0] <= LOG_TABLE
+        least = max(least, p.families[state, MINIMUM])
+    return max(wanted, least, p.cap if whole else 1)
 
 
 @loop
@@ -174,18 +176,19 @@ def fill_table(p: Parameters, state: int, row: np.ndarray, table: np.ndarray) ->
         survival, residual = _count_masses(family, shift, row, p.cap, masses)
     else:
         survival, residual = _rounded_masses(family, shift, row, p.cap, p.ongoing, masses)
+    masses[: p.families[state, MINIMUM] - 1] = 0.0
     for d in range(width - 1, -1, -1):
         survival = plus(survival, masses[d])
         table[SURVIVAL, d] = survival
+    # Far in a tail these are huge logs, which keep their digits only in a direct quotient.
+    normaliser = survival
+    residual = over(residual, normaliser)
+    for d in range(width - 1, -1, -1):
+        table[PMF, d] = over(table[PMF, d], normaliser)
+        table[SURVIVAL, d] = over(table[SURVIVAL, d], normaliser)
         if p.ongoing:
-            residual = plus(residual, survival)
+            residual = plus(residual, table[SURVIVAL, d])
             table[RESIDUAL, d] = residual
-    normaliser = over(1.0, survival)
-    for kind in range(3):
-        if kind == RESIDUAL and not p.ongoing:
-            continue
-        for d in range(width):
-            table[kind, d] = times(table[kind, d], normaliser)
 
 
 @loop
@@ -213,27 +216,31 @@ def columns_in_use(p: Parameters, counts: np.ndarray) -> int:
 
 
 @stage
-def _score_rounded(family: int, shift: int, row: np.ndarray, cap: int, counts: np.ndarray) -> float:
+def _score_rounded(p: Parameters, state: int, row: np.ndarray, counts: np.ndarray) -> float:
     """`score_stays` for a continuous family: tails are costly, so only at lengths that occur.
 
     Counts of RESIDUAL need there to be no cap.
     """
-    a, b = row[0], row[1]
-    top = (0.0, -np.inf) if cap == NO_CAP else log_tails(family, a, b, float(cap - shift))
-    whole = log_between((-np.inf, 0.0), top)
+    family, shift, a, b = p.families[state, 0], p.families[state, 1], row[0], row[1]
+    first = p.families[state, MINIMUM] - 1  # the first column with mass
+    top = (0.0, -np.inf) if p.cap == NO_CAP else log_tails(family, a, b, float(p.cap - shift))
+    whole = log_between(log_tails(family, a, b, float(first - shift)), top)
     score = 0.0
     for d in range(counts.shape[1]):
         if counts[PMF, d] != 0 or counts[SURVIVAL, d] != 0:
-            if d >= cap:
+            if d >= p.cap or (d < first and counts[PMF, d] != 0):
                 return -np.inf
-            low = log_tails(family, a, b, float(d - shift))
+            low = log_tails(family, a, b, float(max(d, first) - shift))
             if counts[PMF, d] != 0:
                 high = log_tails(family, a, b, float(d + 1 - shift))
                 score += counts[PMF, d] * (log_between(low, high) - whole)
             if counts[SURVIVAL, d] != 0:
                 score += counts[SURVIVAL, d] * (log_between(low, top) - whole)
         if counts[RESIDUAL, d] != 0:
-            score += counts[RESIDUAL, d] * log_survival_sum(family, a, b, d - shift)
+            residual = log_survival_sum(family, a, b, max(d, first) - shift) - whole
+            if d < first:  # SURVIVAL is 1 up to the minimum
+                residual = np.logaddexp(residual, math.log(first - d))
+            score += counts[RESIDUAL, d] * residual
     return score
 
 
@@ -245,9 +252,8 @@ def score_stays(
 
     `table`, (3, `columns_in_use`), is scratch.
     """
-    family, shift = p.families[state, 0], p.families[state, 1]
-    if family >= WEIBULL and (p.cap == NO_CAP or not p.ongoing):
-        return _score_rounded(family, shift, row, p.cap, counts[:, : table.shape[1]])
+    if p.families[state, 0] >= WEIBULL and (p.cap == NO_CAP or not p.ongoing):
+        return _score_rounded(p, state, row, counts[:, : table.shape[1]])
     fill_table(p, state, row, table)
     score = 0.0
     for kind in range(3):

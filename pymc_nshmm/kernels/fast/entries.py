@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pymc_nshmm.kernels.fast.log_sums import LOG_CUTOFF
 from pymc_nshmm.kernels.fast.matvec import load_floats, matvec, store_row
 from pymc_nshmm.kernels.fast.messages import Messages, StayList, ending_mass, list_stays
 from pymc_nshmm.kernels.fast.padding import prefix_mask
@@ -12,17 +13,42 @@ from pymc_nshmm.kernels.jit import inlined, loop, stage
 from pymc_nshmm.upstream.simd import SIMD_WIDTH, Vector, greater_mask
 
 
+@inlined
+def _cannot_show(end: float, mass: float) -> bool:
+    """Whether both are kept as logs, and `end` times any weight adds nothing to `mass`."""
+    return mass < -1 and end < mass - LOG_CUTOFF
+
+
+@inlined
+def _sum_ends(tables: Tables, m: Messages, step: int, following: int) -> float:
+    """The wide mass that enters the state `following` at a step."""
+    mass = 0.0
+    for i in range(m.entry.shape[1]):
+        weight = exit_weight(tables, step, 1, i, following)
+        if weight != 0:
+            end = ending_mass(tables, m, step - 1, i)
+            mass = mass if _cannot_show(end, mass) else plus(mass, times(end, weight))
+    return mass
+
+
 @loop
 def _enter_wide(tables: Tables, m: Messages, step: int, state_block: int) -> None:
     """Redo in wide numbers those entries of a state block that are too small to trust as floats."""
     states = m.entry.shape[1]
+    # While the likeliest stay is too young to end, all ends are logs, and one outweighs the rest.
+    leader, top, second = 0, -np.inf, -np.inf
+    if not tables.markov:
+        for i in range(states):
+            end = m.end[step - 1, i]
+            if end != 0:
+                second = max(second, min(top, end))
+                if end > top:
+                    leader, top = i, end
     for j in range(state_block * SIMD_WIDTH, min((state_block + 1) * SIMD_WIDTH, states)):
         if not m.entry[step, j] > TRUSTED:
-            mass = 0.0
-            for i in range(states):
-                weight = exit_weight(tables, step, 1, i, j)
-                if weight != 0:
-                    mass = plus(mass, times(ending_mass(tables, m, step - 1, i), weight))
+            mass = times(top, exit_weight(tables, step, 1, leader, j)) if top > -np.inf else 0.0
+            if not _cannot_show(second, mass):
+                mass = _sum_ends(tables, m, step, j)
             m.entry[step, j] = mass
 
 

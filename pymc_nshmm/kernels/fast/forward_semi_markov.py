@@ -16,8 +16,15 @@ from pymc_nshmm.kernels.fast.convolution import EPOCH, TIME_BLOCK
 from pymc_nshmm.kernels.fast.durations import PMF, SURVIVAL
 from pymc_nshmm.kernels.fast.entries import enter, enter_by_age
 from pymc_nshmm.kernels.fast.first_stay import carry_first_stay
-from pymc_nshmm.kernels.fast.log_sums import LogWorkspace, new_log_workspace, sum_logs
-from pymc_nshmm.kernels.fast.matvec import load_floats, store_row
+from pymc_nshmm.kernels.fast.log_sums import (
+    FEWEST_STEPS,
+    LogWorkspace,
+    fill_coming_ends,
+    new_log_workspace,
+    prune_logs,
+    sum_logs,
+)
+from pymc_nshmm.kernels.fast.matvec import load_floats, load_row, store_row
 from pymc_nshmm.kernels.fast.messages import (
     DONE,
     TOO_NARROW,
@@ -38,6 +45,7 @@ from pymc_nshmm.kernels.fast.tables import Tables, one_table
 from pymc_nshmm.kernels.fast.wide import TINY, plus, times
 from pymc_nshmm.kernels.fast.window import (
     FIRST_WIDTH,
+    NO_EPOCH,
     Window,
     advance,
     age_window,
@@ -50,7 +58,7 @@ from pymc_nshmm.kernels.fast.window import (
     worth_an_epoch,
 )
 from pymc_nshmm.kernels.jit import inlined, loop, maker, stage
-from pymc_nshmm.upstream.simd import SIMD_WIDTH, greater_mask, load, store
+from pymc_nshmm.upstream.simd import SIMD_WIDTH, greater_mask, load, maximum, store, where_greater
 
 
 class ForwardWorkspace(NamedTuple):
@@ -61,6 +69,7 @@ class ForwardWorkspace(NamedTuple):
     stays: StayList
     live: np.ndarray  # (N,) of LIVE_STAYS
     trust_thresholds: np.ndarray  # (N,), each state's `trust_threshold` during this time block
+    filled_until: np.ndarray  # (N,) floats: before this step, `fill_coming_ends` has set `m.end`
     sums: np.ndarray  # (TIME_BLOCK,), scratch for the sums of a time block or a state block
     best: np.ndarray  # (G,), scratch for `prune_wide`
 
@@ -74,6 +83,7 @@ def new_forward_workspace(tables: Tables) -> ForwardWorkspace:
         new_log_workspace(tables),
         new_stay_list(tables),
         np.empty(states, LIVE_STAYS),
+        aligned_zeros(round_up_to_simd(states)),
         aligned_zeros(round_up_to_simd(states)),
         aligned_zeros(TIME_BLOCK),
         np.zeros(groups),
@@ -106,21 +116,30 @@ def _finish_wide(
     work: ForwardWorkspace,
     start: int,
     step: int,
+    high: int,
     state_block: int,
     kind: int,
 ) -> None:
     """Fill a state block of `m.end` (for PMF) or `m.predicted` (for SURVIVAL) at a step.
 
     The float sums in `work.sums` are redone where they cannot be trusted, and an ongoing first
-    stay is added.
+    stay is added. The time block runs up to `high`.
     """
     for i in range(state_block * SIMD_WIDTH, min((state_block + 1) * SIMD_WIDTH, m.entry.shape[1])):
         mass, emission = work.sums[i % SIMD_WIDTH], m.emissions[step, i] if kind == PMF else 1.0
-        if emission != 0 and not mass > work.trust_thresholds[i]:
-            mass = _wide_sum(tables, m, work, start, step, i, kind)
+        lost = emission != 0 and not mass > work.trust_thresholds[i]
+        if lost and kind == PMF and work.live[i].ends_late and work.filled_until[i] <= step:
+            work.filled_until[i] = fill_coming_ends(tables, m, work.logs, start, step, high, i)
+        if kind == PMF and step < work.filled_until[i]:
+            mass = m.end[step, i]
+        elif lost:
+            mass = times(_wide_sum(tables, m, work, start, step, i, kind), emission)
+        else:
+            mass = times(mass, emission)
         if tables.ongoing and m.first[step, i] != 0:
-            mass = plus(mass, first_stay_mass(tables, m, work.stays, start, step, i, kind))
-        (m.end if kind == PMF else m.predicted)[step, i] = times(mass, emission)
+            first = first_stay_mass(tables, m, work.stays, start, step, i, kind)
+            mass = plus(mass, times(first, emission))
+        (m.end if kind == PMF else m.predicted)[step, i] = mass
 
 
 @inlined
@@ -138,6 +157,10 @@ def _open_sequence(
         kept.error_bound = kept.peak = kept.factor = 1.0
         # Stays that follow several tables are never summed as floats, so always prune them wide.
         kept.prune_trigger = FIRST_WIDTH if shared else 0
+        table = tables.stays[group_at(tables.stays, tables.group, start), i]
+        kept.ends_late, work.filled_until[i] = shared, start
+        for d in range(min(FEWEST_STEPS, table.shape[1])):
+            kept.ends_late &= table[PMF, d] == 0
 
 
 @inlined
@@ -194,16 +217,22 @@ def _run_block(
                 entry = enter(tables, m, packed_weights, ending, before, step, k)
             if not fast_path and m.predicted.shape[0]:
                 store(work.sums, 0, survival_sum(state_block, step - low, entry))
-                _finish_wide(tables, m, work, start, step, k, np.int64(SURVIVAL))
+                _finish_wide(tables, m, work, start, step, high, k, np.int64(SURVIVAL))
             mass = advance(state_block, step - low, entry, emission)
             end = mass * emission
             threshold = load(work.trust_thresholds, k * SIMD_WIDTH)
             trusted = greater_mask(mass, threshold) & greater_mask(end, TINY)
-            if trusted == prefix_mask(m.entry.shape[1] - k * SIMD_WIDTH) and not first_stay:
+            every_state = prefix_mask(m.entry.shape[1] - k * SIMD_WIDTH)
+            until = load(work.filled_until, k * SIMD_WIDTH)
+            if trusted == every_state and not first_stay:
                 store_row(m.end, step, k, end)
+            elif trusted | greater_mask(until, float(step)) == every_state and not first_stay:
+                end = where_greater(until, float(step), load_row(m.end, step, k, 0.0), end)
+                store_row(m.end, step, k, end)
+                end = maximum(end, 0.0)
             else:
                 store(work.sums, 0, mass)
-                _finish_wide(tables, m, work, start, step, k, np.int64(PMF))
+                _finish_wide(tables, m, work, start, step, high, k, np.int64(PMF))
                 end = load_floats(m.end, step, k)
             store(ending, now + k * SIMD_WIDTH, end)
         before, now = now, before
@@ -243,6 +272,9 @@ def _close_block(
             mass = prune_floats(tables, w, kept, g, i, step, missing_steps, negligible)
         if not mass > trust_threshold(kept):
             mass = times(_wide_sum(tables, m, work, start, step, i, np.int64(SURVIVAL)), emission)
+        if work.logs.step[i] >= low and w.epochs[i].younger == NO_EPOCH and not last:
+            live = prune_logs(m, work.logs, start, step, i, step + 1 - kept.oldest, negligible)
+            kept.oldest = step + 1 - live
         if tables.ongoing and m.first[step, i] != 0:
             first = first_stay_mass(tables, m, work.stays, start, step, i, np.int64(SURVIVAL))
             mass = plus(mass, times(first, emission))

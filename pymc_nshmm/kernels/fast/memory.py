@@ -9,7 +9,7 @@ from numba import objmode
 from numba.extending import register_jitable
 
 from pymc_nshmm.kernels.fast.durations import table_width
-from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters
+from pymc_nshmm.kernels.fast.parameters import MINIMUM, NO_CAP, Parameters
 from pymc_nshmm.kernels.fast.tables import padded_width, whole_width
 from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 from pymc_nshmm.kernels.jit import calls_python, kernel
@@ -32,7 +32,10 @@ def _require_memory(
         remedy = "Resample the series or take it in parts; in pm.sample, lower `cores`."
         if table_bytes > needed / 2:
             job += f", with {n_tables:,} tables of {width:,} stay lengths each,"
-            remedy = "Set a lower `max_duration`, or give `durations` fewer groups."
+            remedy = (
+                "Set a lower `max_duration`, or give `durations` fewer groups. Tables also reach "
+                "any `min_duration`."
+            )
         raise MemoryError(refusal(job, needed, available, remedy))
 
 
@@ -66,8 +69,8 @@ def require_room(
     """
     steps, groups, states = p.group.size, p.durations.shape[0], p.durations.shape[1]
     needed = 8.0 * steps * states * arrays
-    # Shapes alone bound the width, so a small call from Python enters no kernel.
-    widest = p.cap if p.cap < NO_CAP else max(wanted, steps)
+    # Shapes and minima bound the width, so a small call from Python enters no kernel.
+    widest = p.cap if p.cap < NO_CAP else max(wanted, steps, p.families[:, MINIMUM].max())
     if needed + _table_bytes(p, widest, rows) > SMALL:
         width = table_width(p, min(wanted, whole_width(p)))
         tables = _table_bytes(p, width, rows)

@@ -4,12 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nshmm.kernels.fast.tails import LOG_NORMAL, LOG_TABLE, NEGATIVE_BINOMIAL, POISSON, TABLE
+from pymc_nshmm.kernels.fast.tails import (
+    LOG_NORMAL,
+    LOG_TABLE,
+    NEGATIVE_BINOMIAL,
+    POISSON,
+    TABLE,
+    log_tails,
+)
 from pymc_nshmm.kernels.jit import inlined, kernel, loop, stage
 
 NO_CAP = 2**40
 SUM_TOLERANCE = 1e-5
-GEOMETRIC = 2  # a column of `families`
+GEOMETRIC, MINIMUM = 2, 3  # columns of `families`
 
 
 class Parameters(NamedTuple):
@@ -20,7 +27,7 @@ class Parameters(NamedTuple):
     durations: np.ndarray  # (G, N, P), the parameters of each state's family
     group: np.ndarray  # (T,), read only where some G exceeds 1
     bounds: np.ndarray  # (S + 1,), where the sequences start, then T
-    families: np.ndarray  # (N, 3), each state's family, its shift, and whether it is GEOMETRIC
+    families: np.ndarray  # (N, 4): family, shift, whether it is GEOMETRIC, and the MINIMUM stay
     cap: int
     ongoing: bool
     markov: bool  # every stay lasts one step, and `weights` may have a diagonal
@@ -61,19 +68,23 @@ def _sums_to(row: np.ndarray, expected: float) -> bool:
 
 
 @loop
-def valid_row(family: int, shift: int, row: np.ndarray, cap: int) -> bool:
-    """Whether a family's parameters, `row`, (P,), define a distribution on 1..cap."""
+def valid_row(p: Parameters, state: int, row: np.ndarray) -> bool:
+    """Whether a state's parameters `row`, (P,), allow a stay between its minimum and the cap."""
+    family, shift, minimum = p.families[state, 0], p.families[state, 1], p.families[state, MINIMUM]
     if family > LOG_TABLE:
         first = abs(row[0]) < np.inf if family == LOG_NORMAL else 0 <= row[0] < np.inf
         # A count of mean 0 is always 0, which only a shift makes a stay.
-        shifted_count = shift >= 1 and family <= NEGATIVE_BINOMIAL
+        shifted_count = shift >= minimum and family <= NEGATIVE_BINOMIAL
         degenerate = row[0] == 0 and family != LOG_NORMAL and not shifted_count
-        return first and not degenerate and (family == POISSON or 0 < row[1] < np.inf)
+        valid = first and not degenerate and (family == POISSON or 0 < row[1] < np.inf)
+        if valid and family > NEGATIVE_BINOMIAL and minimum > 1:  # even a tail's log can overflow
+            return log_tails(family, row[0], row[1], minimum - 1.0 - shift)[1] > -np.inf
+        return valid
     possible = False
-    for value in row[:cap]:
-        if not value < np.inf:
+    for d in range(min(row.size, p.cap)):
+        if not row[d] < np.inf:
             return False
-        possible |= value > (0.0 if family == TABLE else -np.inf)
+        possible |= d + 1 >= minimum and row[d] > (0.0 if family == TABLE else -np.inf)
     return possible and (family == LOG_TABLE or _sums_to(row, 1.0))
 
 
@@ -110,7 +121,7 @@ def find_fault(p: Parameters) -> tuple[int, int, int]:
                     return BAD_WEIGHTS, g, i
         if not (p.markov or absorbs):
             for g in range(p.durations.shape[0]):
-                if not valid_row(p.families[i, 0], p.families[i, 1], p.durations[g, i], p.cap):
+                if not valid_row(p, i, p.durations[g, i]):
                     return BAD_DURATIONS, g, i
     at = _first_missing_shift(p.log_odds, p.bounds) if p.log_odds.size else -1
     if at >= 0:

@@ -5,7 +5,8 @@ times that product for a younger stay of the same state and duration table. The 
 that the rule knows of durations and weights. docs/formulas.md derives the bound on the error.
 
 `prune_wide` applies the rule to any chain. `prune_floats` is its shortcut after every time block,
-where floats suffice. `kept` is one state's LIVE_STAYS record.
+where floats suffice, and `log_sums.prune_logs` where the logs are at hand. `kept` is one state's
+LIVE_STAYS record.
 """
 
 from typing import Any
@@ -39,6 +40,7 @@ LIVE_STAYS = np.dtype(
         ("oldest", "i8"),  # the earliest start that is kept
         ("span", "i8"),  # the most stays that can be live
         ("prune_trigger", "i8"),  # more live stays than this call for `prune_wide`
+        ("ends_late", "i8"),  # whether they share a table that begins with FEWEST_STEPS zeros
         ("error_bound", "f8"),  # times TINY, a bound on the error of a mass in the window
         ("peak", "f8"),  # the largest mass in the window, plus 1 for any that may enter
         ("factor", "f8"),  # a change of scale that those two include, and the window does not

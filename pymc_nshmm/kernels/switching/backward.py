@@ -72,6 +72,16 @@ def _add_posteriors(
 
 
 @inlined
+def _age_class(age: int, move: int, moves: int, classes: int) -> tuple[int, int]:
+    """The weights' age class at one of a stay's `moves`, and one past the last move in that class.
+
+    The stay has this `age` at move 0. Each class but the last holds a single age.
+    """
+    c = min(age + move, classes) - 1
+    return c, moves if c == classes - 1 else move + 1
+
+
+@inlined
 def _follow(
     m: Lattice,
     out: Smoothed,
@@ -96,8 +106,8 @@ def _follow(
     before, after = scratch[BEFORE], scratch[AFTER]
     low = 0
     while low < n:
-        c = min(age + low, classes) - 1
-        high, t = n if c == classes - 1 else low + 1, start + 1 + low
+        c, high = _age_class(age, low, n, classes)
+        t = start + 1 + low
         _list_chances(
             odds[low:high],
             m.moves.factors[i, c, t:],
@@ -118,8 +128,8 @@ def _follow(
     out.occupancy[i, last] = plus(out.occupancy[i, last], times(mass, ending, wide), wide)
     low = 0
     while low < n:
-        c = min(age + low, classes) - 1
-        high, t = n if c == classes - 1 else low + 1, start + 1 + low
+        c, high = _age_class(age, low, n, classes)
+        t = start + 1 + low
         _add_posteriors(
             before[low:high],
             after[low:],

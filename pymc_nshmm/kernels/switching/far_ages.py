@@ -1,6 +1,7 @@
 """A named duration family's survival and hazard at any one age, with no table and no cap.
 
-Ages need not be whole numbers, so that both can be interpolated.
+Ages need not be whole numbers, so that both can be interpolated. A minimum stay is left to the
+caller: from that age on it changes no hazard, and survival only by a factor.
 """
 
 import math
@@ -54,7 +55,7 @@ def _log_count_mass(family: int, row: np.ndarray, k: float) -> float:
 
 @stage
 def log_survival(family: int, shift: int, row: np.ndarray, age: float) -> float:
-    """log P(stay >= age), before a count is conditioned on a stay of at least one step."""
+    """log P(stay >= age), before it is conditioned on the minimum stay."""
     if family > NEGATIVE_BINOMIAL:
         return log_tails(family, row[0], row[1], age - 1 - shift)[1]
     k, mean = age - shift, row[0]

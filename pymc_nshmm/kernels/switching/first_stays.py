@@ -14,7 +14,7 @@ import numpy as np
 from pymc_nshmm.kernels.fast.durations import PMF, SURVIVAL, table_width
 from pymc_nshmm.kernels.fast.gradient import STEP
 from pymc_nshmm.kernels.fast.memory import require_room
-from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters, group_at
+from pymc_nshmm.kernels.fast.parameters import MINIMUM, NO_CAP, Parameters, group_at
 from pymc_nshmm.kernels.fast.tails import (
     GAMMA,
     LOG_NORMAL,
@@ -87,6 +87,12 @@ def _density(p: Parameters, state: int, row: np.ndarray, depth: float) -> float:
 
 
 @loop
+def _last_rough_age(p: Parameters, state: int) -> int:
+    """The age up to which a shift, the minimum or the weights may break the smoothness."""
+    return max(p.families[state, 1], p.families[state, MINIMUM], p.weights.shape[1])
+
+
+@loop
 def _last_age(p: Parameters, state: int, row: np.ndarray, depth: float) -> int:
     """An age past which lies under exp(-depth) of the probability.
 
@@ -95,7 +101,8 @@ def _last_age(p: Parameters, state: int, row: np.ndarray, depth: float) -> int:
     if p.cap != NO_CAP:
         return p.cap
     family, shift = p.families[state, 0], p.families[state, 1]
-    whole, age = log_survival(family, shift, row, 1.0), max(shift, p.weights.shape[1]) + 4
+    whole = log_survival(family, shift, row, float(p.families[state, MINIMUM]))
+    age = _last_rough_age(p, state) + 4
     while age < OLDEST and log_survival(family, shift, row, float(age)) - whole > (
         -depth - math.log(age)
     ):
@@ -127,8 +134,7 @@ def _list_ages(
     strides: np.ndarray,
 ) -> None:
     """Fill one state's `sizes`, (3,), and its `ages` and `strides`, (K,), unless they are empty."""
-    # Up to here, a shift or the weights may break the smoothness.
-    rough = max(p.families[state, 1], p.weights.shape[1])
+    rough = _last_rough_age(p, state)
     last, density = _last_age(p, state, row, depth), _density(p, state, row, depth)
     age, stride, count = 1, 1, 0
     while age <= last:
@@ -181,15 +187,16 @@ def _project(counts: np.ndarray, basis: np.ndarray, out: np.ndarray) -> None:
 
 @stage
 def _far_values(
-    family: int, shift: int, row: np.ndarray, age: int, stride: float, width: int, out: np.ndarray
+    p: Parameters, state: int, row: np.ndarray, age: int, stride: float, width: int, out: np.ndarray
 ) -> None:
     """Fill `out`, (POINTS + 1,): the logits at the points after this age, then its log mass."""
+    family, shift = p.families[state, 0], p.families[state, 1]
     for k in range(POINTS):
         out[k] = hazard_logit(family, shift, row, age + CHEBYSHEV[k] * width)
     out[POINTS] = math.log(stride) + log_survival(family, shift, row, float(age))
     if age == OLDEST and family > NEGATIVE_BINOMIAL:
         out[POINTS] = np.logaddexp(out[POINTS], log_overshoot(family, row[0], row[1], float(age)))
-    out[POINTS] -= log_survival(family, shift, row, 1.0)
+    out[POINTS] -= log_survival(family, shift, row, float(p.families[state, MINIMUM]))
 
 
 @loop
@@ -210,7 +217,7 @@ def _fill_far_odds(logits: np.ndarray, basis: np.ndarray, odds: np.ndarray) -> N
 @kernel
 def _fill_state(p: Parameters, first: FirstStays, h: int, i: int) -> None:
     """Fill the masses, offsets and odds of one state's ages."""
-    family, shift, row = p.families[i, 0], p.families[i, 1], p.durations[first.groups[h], i]
+    row = p.durations[first.groups[h], i]
     count, near, columns = (
         first.sizes[h, i, COUNT],
         first.sizes[h, i, NEAR],
@@ -228,7 +235,7 @@ def _fill_state(p: Parameters, first: FirstStays, h: int, i: int) -> None:
         basis, values = _basis(first.width), np.empty(POINTS + 1)
         for k in range(near, count):
             first.offsets[h, i, k] = offset = columns + (k - near) * first.width
-            _far_values(family, shift, row, ages[k], strides[k], first.width, values)
+            _far_values(p, i, row, ages[k], strides[k], first.width, values)
             masses[k] = from_log(values[POINTS])
             _fill_far_odds(values, basis, first.odds[h, i, offset : offset + first.width])
     whole = 0.0
@@ -286,7 +293,7 @@ def _add_far_gradient(
     gradient: np.ndarray,
 ) -> None:
     """Add to `gradient`, (P,), what comes through one state's far ages, by central differences."""
-    family, shift, width = p.families[i, 0], p.families[i, 1], first.width
+    family, width = p.families[i, 0], first.width
     row, basis = p.durations[first.groups[h], i].copy(), _basis(width)
     counts, up, down = np.empty(POINTS + 1), np.empty(POINTS + 1), np.empty(POINTS + 1)
     for k in range(first.sizes[h, i, NEAR], first.sizes[h, i, COUNT]):
@@ -301,9 +308,9 @@ def _add_far_gradient(
             centre = row[n]
             step = STEP * (row[1] if family == LOG_NORMAL else centre)
             row[n] = centre + step
-            _far_values(family, shift, row, age, stride, width, up)
+            _far_values(p, i, row, age, stride, width, up)
             row[n] = centre - step
-            _far_values(family, shift, row, age, stride, width, down)
+            _far_values(p, i, row, age, stride, width, down)
             row[n] = centre
             for point in range(POINTS + 1):
                 change = up[point] - down[point]

@@ -14,7 +14,13 @@ import numpy as np
 from pymc_nshmm.kernels.fast import wide as wide_numbers
 from pymc_nshmm.kernels.fast.memory import require_room
 from pymc_nshmm.kernels.fast.messages import DONE, NOT_A_NUMBER, TOO_NARROW
-from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters, group_at, longest_sequence
+from pymc_nshmm.kernels.fast.parameters import (
+    MINIMUM,
+    NO_CAP,
+    Parameters,
+    group_at,
+    longest_sequence,
+)
 from pymc_nshmm.kernels.jit import inlined, kernel, maker, stage, vectorised
 from pymc_nshmm.kernels.switching.arithmetic import (
     Flag,
@@ -308,6 +314,19 @@ def _drop(r: Running, i: int, bound: float, age: int, wide: Flag, best: Flag) ->
 
 
 @inlined
+def _free_to_end(p: Parameters, m: Lattice, r: Running, t: int, i: int, origin: int) -> float:
+    """A lower bound on the probability at step t of state i's stays that have reached its minimum.
+
+    Younger stays cannot leave, so however probable they are, they do not make an old one needless.
+    """
+    minimum = p.families[i, MINIMUM]
+    if minimum == 1:
+        return m.predicted[t, i]
+    begin = t + 1 - minimum
+    return m.masses[i, origin - begin] if begin >= r.oldest[i] else 0.0
+
+
+@inlined
 def _prune(
     p: Parameters,
     m: Lattice,
@@ -405,7 +424,7 @@ def _forward_sequence(
             log_likelihood, likelihood = log_likelihood + wide_numbers.to_log(likelihood), 1.0
         for i in range(states):
             if aged is not None and not m.merged[i] and t + 1 < stop:
-                mass = times(m.predicted[t, i], m.emissions[i, t], wide)
+                mass = times(_free_to_end(p, m, r, t, i, start + stop - 1), m.emissions[i, t], wide)
                 negligible = either(times(mass, within_state, wide), among_all, wide, True)
                 status = _prune(p, m, r, sequence, t, i, negligible, wide, best)
                 if status != DONE:

@@ -14,7 +14,7 @@ from pymc_nshmm.kernels.fast.durations import (
     table_width,
 )
 from pymc_nshmm.kernels.fast.gradient import durations_gradient
-from pymc_nshmm.kernels.fast.parameters import GEOMETRIC, Parameters, absorbing
+from pymc_nshmm.kernels.fast.parameters import GEOMETRIC, MINIMUM, Parameters, absorbing
 from pymc_nshmm.kernels.fast.wide import from_float, from_log, less, over, to_float
 from pymc_nshmm.kernels.jit import inlined, kernel, loop, maker, stage
 from pymc_nshmm.kernels.switching.arithmetic import LARGEST_ODDS
@@ -129,6 +129,8 @@ def odds_at(p: Parameters, odds: np.ndarray, g: int, state: int, age: int) -> fl
         return odds[g, state, age - 1]
     if age > p.cap or constant_hazard(p, state):
         return odds[g, state, odds.shape[2] - 1]
+    if age < p.families[state, MINIMUM]:
+        return 0.0
     family, shift = p.families[state, 0], p.families[state, 1]
     logit = hazard_logit(family, shift, p.durations[g, state], float(age))
     return from_log(logit) if logit < np.inf else np.inf

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from pymc_nshmm.kernels.fast.durations import PMF, SURVIVAL
-from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters
+from pymc_nshmm.kernels.fast.parameters import MINIMUM, NO_CAP, Parameters
 from pymc_nshmm.kernels.fast.tails import WEIBULL
 from pymc_nshmm.kernels.fast.wide import from_float, from_log
 from pymc_nshmm.kernels.jit import inlined, loop
@@ -19,8 +19,9 @@ LARGEST_LOG = 300.0
 
 @inlined
 def has_closed_form(p: Parameters, state: int, row: np.ndarray, ages: int) -> bool:
-    """Whether the stay is a Weibull with no shift or cap, whose H floats hold at all these ages."""
-    if p.families[state, 0] != WEIBULL or p.families[state, 1] != 0 or p.cap != NO_CAP:
+    """Whether the stay is a Weibull with no shift or limits, whose H floats hold at these ages."""
+    limited = p.families[state, MINIMUM] > 1 or p.cap != NO_CAP
+    if p.families[state, 0] != WEIBULL or p.families[state, 1] != 0 or limited:
         return False
     return row[0] * max(math.log(row[1]), math.log(ages / row[1])) < LARGEST_LOG
 
