@@ -20,15 +20,17 @@ STEPS_AVERAGED = 60
 
 
 def stay_limits(
-    min_duration: Any, max_duration: Any, states: pd.Index, timeline: Timeline
+    min_duration: Any, max_duration: Any, states: pd.Index, n_ends: int, timeline: Timeline
 ) -> tuple[tuple[int, ...] | None, int | None]:
     """Return each state's shortest stay and the longest of any, in steps; None for no limit.
 
     A span that is no whole number of steps is rounded inwards, so that every stay keeps to it.
+    The last `n_ends` states are never left, and take the minimum of the one before them.
     """
+    running = _by_state(min_duration, states, n_ends)[: len(states) - n_ends]
     minima = tuple(
         _in_steps("min_duration", limit, timeline, math.ceil)
-        for limit in _by_state(min_duration, states)
+        for limit in running + running[-1:] * n_ends
     )
     cap = None
     if max_duration is not None:
@@ -42,7 +44,7 @@ def stay_limits(
 
 
 def prior_scales(
-    typical: float, minima: tuple[int, ...] | None, cap: int | None
+    typical: float, minima: tuple[int, ...] | None, cap: int | None, n_running: int
 ) -> tuple[Any, Any]:
     """Return the prior's mean stay and the minimum, each one number unless the states differ.
 
@@ -50,13 +52,13 @@ def prior_scales(
     """
     if minima is None:
         return typical, 1
-    minimum = minima[0] if len(set(minima)) == 1 else np.array(minima)
+    minimum = minima[0] if len(set(minima)) == 1 else np.array(minima[:n_running])
     floor = np.minimum(2 * minimum, np.inf if cap is None else (minimum + cap) / 2)
     return np.maximum(typical, floor), minimum
 
 
-def _by_state(min_duration: Any, states: pd.Index) -> list[Any]:
-    """One limit for each state. A mapping gives those that it leaves out one step."""
+def _by_state(min_duration: Any, states: pd.Index, n_ends: int) -> list[Any]:
+    """A limit for each state, or for all but the ends. One that a mapping leaves out is 1."""
     if isinstance(min_duration, Mapping | pd.Series):
         labels = pd.Series(list(min_duration.keys()), dtype=object)
         numbers = state_numbers(labels, states, "min_duration")
@@ -66,7 +68,7 @@ def _by_state(min_duration: Any, states: pd.Index) -> list[Any]:
         return [given.get(number, 1) for number in range(len(states))]
     if not pd.api.types.is_list_like(min_duration, allow_sets=False):
         return [1 if min_duration is None else min_duration] * len(states)
-    if len(limits := list(min_duration)) != len(states):
+    if len(limits := list(min_duration)) not in (len(states), len(states) - n_ends):
         raise ValueError(
             f"min_duration has {len(limits)} entries, but the states are {states.tolist()}. Give "
             "one value for all, one for each, or a dict by state."
