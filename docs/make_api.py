@@ -19,6 +19,7 @@ GROUPS = {
         "InverseWishart",
     ],
     "Fitting": ["SemiMarkovGibbs", "marginalize", "sample_many", "relabel"],
+    "Saving and refitting": ["save", "load", "refit"],
     "States and stays": [
         "state_probabilities",
         "most_likely_path",

@@ -16,8 +16,10 @@ from pymc_nshmm.posterior.effects import effects
 from pymc_nshmm.posterior.forecast import forecast
 from pymc_nshmm.posterior.labels import relabel
 from pymc_nshmm.posterior.live import LiveFilter
+from pymc_nshmm.posterior.refit import refit
 from pymc_nshmm.posterior.remaining import remaining_time
 from pymc_nshmm.posterior.residuals import pseudo_residuals
+from pymc_nshmm.posterior.saving import load, save
 from pymc_nshmm.posterior.scores import compute_log_likelihood, one_step_scores
 from pymc_nshmm.posterior.states import most_likely_path, sample_states, state_probabilities
 from pymc_nshmm.posterior.stay_check import check_stays
@@ -42,6 +44,7 @@ __all__ = [
     "compute_log_likelihood",
     "effects",
     "forecast",
+    "load",
     "marginalize",
     "most_likely_path",
     "one_step_scores",
@@ -53,10 +56,12 @@ __all__ = [
     "plot_states",
     "plot_transitions",
     "pseudo_residuals",
+    "refit",
     "relabel",
     "remaining_time",
     "sample_many",
     "sample_states",
+    "save",
     "state_colors",
     "state_probabilities",
     "stay_distributions",

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,16 @@ class Block:
     features: Features
     gram: np.ndarray
     by: Column | None = None
+
+    @classmethod
+    def of(cls, features: Features, x: np.ndarray, by: Column | None, codes: Any) -> Block:
+        """Measure the (R, K) features `x`, within the ids `by` whose (R,) `codes` are given."""
+        x = np.nan_to_num(x)
+        if by is None:
+            return cls(features, x.T @ x)
+        sums = pd.DataFrame(x**2).groupby(codes).sum()
+        ids = np.arange(len(pd.Index(by.categories)))
+        return cls(features, sums.reindex(ids, fill_value=0).to_numpy(), by)
 
     @property
     def pooled(self) -> bool:
@@ -77,15 +88,8 @@ class Design:
             smooth = [term for term in terms if is_smooth(term)]
             for chosen in filter(None, [fixed, smooth] if by is None else [terms]):
                 features = Features.fit(chosen, data, has_intercept, locate)
-                x = np.nan_to_num(features.evaluate(data, locate))
-                if by is None:
-                    blocks.append(Block(features, x.T @ x))
-                else:
-                    ids = columns[by]
-                    sums = pd.DataFrame(x**2).groupby(values[by]).sum()
-                    codes = np.arange(len(pd.Index(ids.categories)))
-                    gram = sums.reindex(codes, fill_value=0).to_numpy()
-                    blocks.append(Block(features, gram, ids))
+                ids = (None, None) if by is None else (columns[by], values[by])
+                blocks.append(Block.of(features, features.evaluate(data, locate), *ids))
         used = tuple(columns[name] for name in formula.variables)
         return cls(formula, used, tuple(blocks), len(next(iter(data.values()))))
 

@@ -8,6 +8,8 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_nshmm.builder.built_model import BuiltModel
+from pymc_nshmm.builder.recipe import built_from
+from pymc_nshmm.builder.saving.priors import require_all_priors
 from pymc_nshmm.calls.arguments import model_and_path
 from pymc_nshmm.posterior.angles import is_angle
 from pymc_nshmm.posterior.diagnosis import findings, warn_of
@@ -25,6 +27,8 @@ from pymc_nshmm.upstream.sample_call import require_predictive_through_model
 def check_sample(call: Arguments) -> None:
     """Refuse now what would be refused once sampling is over, when it would cost the draws."""
     found = model_and_path(call)
+    if found:
+        _check_whole(*found)
     if found and (wanted := (call["idata_kwargs"] or {}).get("log_likelihood")):
         _check_scored(*found, None if wanted is True else wanted)
 
@@ -40,6 +44,7 @@ def check_log_prior(call: Arguments) -> None:
     """Refuse a trace that has no paths, or whose angles were unwrapped past pi."""
     if not (found := model_and_path(call)):
         return
+    _check_whole(*found)
     model, posterior = found[0], call["idata"]["posterior"]
     _require_paths(call["idata"], *found, "compute_log_prior")
     for variable in model.free_RVs:
@@ -63,6 +68,7 @@ def check_deterministics(call: Arguments) -> None:
 def check_prior_predictive(call: Arguments) -> None:
     """Refuse to simulate an autoregression whose lags would be the observed readings."""
     if found := model_and_path(call):
+        _check_whole(*found)
         _check_simulates_itself(found[0])
         _check_lags_feed_back(*found)
         _check_written_lags(*found, call["var_names"])
@@ -74,6 +80,7 @@ def check_posterior_predictive(call: Arguments) -> None:
         return
     (model, path), trace = found, call["trace"]
     joint, posterior = joint_model(model), posterior_group(trace)
+    ModelSpec(joint, path).require_data()
     _check_simulates_itself(model)
     _check_lags_feed_back(model, path)
     if posterior is not None and "chain" in posterior.dims:
@@ -109,6 +116,13 @@ def check_posterior_predictive(call: Arguments) -> None:
         f"data. To simulate new series, name '{path.name}' in `sample_vars`"
         + ("; to keep the old paths, in `freeze_vars`." if path.name in stored else ".")
     )
+
+
+def _check_whole(model: pm.Model, path: Variable) -> None:
+    """Raise if the model was loaded from a file that lacks its data or some of its priors."""
+    ModelSpec(joint_model(model), path).require_data()
+    if built := built_from(joint_model(model)):
+        require_all_priors(built.recipe.priors)
 
 
 def _check_scored(model: pm.Model, path: Variable, names: Any) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import cloudpickle
 import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
@@ -10,6 +11,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_nshmm.spec import replicates
 from pymc_nshmm.spec.model_spec import ModelSpec, hidden_path, joint_model
 from pymc_nshmm.upstream.frames import Arguments
+from pymc_nshmm.upstream.picklers import pickler_takes_closures
 from pymc_nshmm.upstream.sample_call import (
     is_sampling_prior_predictive,
     running_posterior_predictive,
@@ -65,6 +67,13 @@ class Model(pm.Model):
         copied = super().copy()
         copied.__class__ = type(self)
         return copied
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # PyMC's variables hold closures, which `pickle` cannot store. A pickler that can must take
+        # the model apart itself, so that a step beside it still refers to the model's variables.
+        if pickler_takes_closures():
+            return super().__reduce_ex__(protocol)
+        return cloudpickle.loads, (cloudpickle.dumps(self),)
 
     def compile_fn(self, outs: Any, *, inputs: Any = None, **kwargs: Any) -> Any:
         # This is the one method of the model through which predictive sampling goes.

@@ -97,7 +97,7 @@ def require_support(rows: Rows, pool: Pool, probabilities: bool) -> None:
         elif root in rows.model.free_RVs:
             transform = rows.model.rvs_to_transforms[root]
             is_covariance = isinstance(transform, CholeskyCovTransform)
-            inside = is_covariance if pool.matrices else transform in transforms
+            inside = is_covariance if pool.matrices else type(transform) in map(type, transforms)
         else:
             inside = not pool.matrices and isinstance(scalar_op(root.owner) or root.owner.op, ops)
         if not inside:
