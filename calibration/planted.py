@@ -82,9 +82,16 @@ FAULTS = [
     Fault(
         "Truncated durations are not renormalised",
         "kernels/fast/durations.py",
-        "normaliser = over(1.0, survival)",
+        "normaliser = survival",
         "normaliser = 1.0",
         f"{DURATION}[rate_near_the_cap]",
+    ),
+    Fault(
+        "Stays are scored as if none could have been shorter than the minimum",
+        "kernels/fast/durations.py",
+        "log_between(log_tails(family, a, b, float(first - shift)), top)",
+        "log_between((-np.inf, 0.0), top)",
+        f"{DURATION}[weibull_scale_above_a_minimum]",
     ),
     Fault(
         "An ongoing first stay is not divided by the mean stay",

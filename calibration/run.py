@@ -10,14 +10,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.stats import binom
 
-from calibration import models
+from calibration import minimum, models
 from calibration.built import BUILT_DESIGNS, BuiltDesign, BuiltStudy
 from calibration.page import PAGE, markdown, write_section
 from calibration.ranks import KEPT, rank, uniformity
 from calibration.study import Study
 
 LEVEL = 0.01  # the chance that an exact sampler fails a whole run
-DESIGNS = BUILT_DESIGNS | models.DESIGNS
+DESIGNS = BUILT_DESIGNS | models.DESIGNS | minimum.DESIGNS
 
 
 class Result(NamedTuple):

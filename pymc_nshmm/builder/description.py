@@ -50,6 +50,11 @@ def _stays(built: Built) -> str:
         return "Stays: one, which never ends"
     family = "from the function given" if callable(dynamics.durations) else dynamics.durations
     parts = [f"Stays: {family}"]
+    if dynamics.min_duration is not None:
+        minima = dynamics.min_duration[: len(dynamics.states) - dynamics.n_ends]
+        parts.append(
+            f"at least {_listed([*minima] if len(set(minima)) > 1 else [minima[0]])} steps"
+        )
     if dynamics.max_duration is not None:
         parts.append(f"at most {dynamics.max_duration} steps")
     if dynamics.durations == "geometric":

@@ -13,6 +13,7 @@ from pymc_nshmm.builder.ends import known_with_ends
 from pymc_nshmm.builder.pooling import pooled_concentrations, pooled_parameter
 from pymc_nshmm.builder.priors import Priors
 from pymc_nshmm.builder.running import RunningWeights, durations_of_all, with_end_entries
+from pymc_nshmm.builder.stay_limits import prior_scales
 from pymc_nshmm.checks import check_first_stay
 from pymc_nshmm.distributions import MarkovChain, SemiMarkovChain, TransitionWeights
 from pymc_nshmm.distributions.typical import typical_value
@@ -26,15 +27,18 @@ class _DurationParameters:
 
     Attributes
     ----------
-    typical : float
+    typical : float or (N,) array
         The prior's mean stay.
+    minimum : int or (N,) array
+        The shortest stay. No prior is centred below it, where the data say little.
     grouped : bool
     random_effects : bool
         Whether subjects have their own shifts of the odds of switching.
     """
 
     priors: Priors
-    typical: float
+    typical: Any
+    minimum: Any
     grouped: bool
     random_effects: bool
 
@@ -42,14 +46,15 @@ class _DurationParameters:
         """A parameter that is measured in steps."""
         if self._is_pooled(key) or self.random_effects:
             # Wide: a few groups or subjects say little of their centre, so a slope here biases it.
-            median = self.typical ** (2 / 3)
+            median = np.maximum(self.typical ** (2 / 3), self.minimum)
             return self._declare(key, "length", pm.LogNormal, mu=np.log(median), sigma=1.5)
         # The density vanishes at 0: a state that always lasts one step only mops up noise's shape.
         return self._declare(key, "length", pm.Gamma, alpha=3.0, beta=3 / self.typical)
 
     def log_length(self, key: str) -> Any:
         """The logarithm of one."""
-        return self._declare(key, "log length", pm.Normal, mu=np.log(self.typical) / 2, sigma=2.5)
+        centre = np.maximum(np.log(self.typical) / 2, np.log(self.minimum))
+        return self._declare(key, "log length", pm.Normal, mu=centre, sigma=2.5)
 
     def shape(self, key: str, **prior: float) -> Any:
         """A positive parameter with no unit, and a Gamma prior."""
@@ -93,6 +98,7 @@ class Dynamics:
     typical_stay: float
     group: Column | None
     n_ends: int = 0  # the last states, which ``ends_in`` names, and which have no parameters
+    min_duration: tuple[int, ...] | None = None  # by state
 
     def __post_init__(self) -> None:
         choices = [*DURATIONS, "geometric"]
@@ -108,6 +114,11 @@ class Dynamics:
             raise ValueError(
                 "max_duration cannot cap durations='geometric', which is a plain HMM. "
                 "Leave it out, or choose another duration family."
+            )
+        if self.durations == "geometric" and self.min_duration is not None:
+            raise ValueError(
+                "min_duration cannot hold with durations='geometric', a plain HMM, in which any "
+                "stay may end after one step. Leave durations= out, or choose another family."
             )
 
     def add_coords(self) -> tuple[str, ...]:
@@ -178,15 +189,16 @@ class Dynamics:
         if callable(self.durations):
             durations = self.durations()
         else:
+            limits = self.min_duration, self.max_duration
+            scales = prior_scales(self.typical_stay, *limits, n_running)
             durations = DURATIONS[self.durations](
-                _DurationParameters(
-                    priors, self.typical_stay, self.group is not None, random_effects
-                )
+                _DurationParameters(priors, *scales, self.group is not None, random_effects)
             )
         return SemiMarkovChain(
             "z",
             weights=with_end_entries(weights, np.zeros((self.n_ends, n_states))),
             durations=durations_of_all(durations, n_running, n_states),
+            min_duration=self.min_duration,
             max_duration=self.max_duration,
             first_stay=self.first_stay,
             **shared,

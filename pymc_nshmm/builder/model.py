@@ -23,6 +23,7 @@ from pymc_nshmm.builder.naming import check_order_by, check_told_apart
 from pymc_nshmm.builder.recipe import Built, Recipe, encode, require_built
 from pymc_nshmm.builder.regressions import with_formulas
 from pymc_nshmm.builder.states import allowed_moves
+from pymc_nshmm.builder.stay_limits import stay_limits
 from pymc_nshmm.builder.table import as_table, is_empty, to_pandas
 from pymc_nshmm.builder.timeline import lay_out
 from pymc_nshmm.builder.unused import check_unused
@@ -43,7 +44,8 @@ def build_model(
     covariates: str | Sequence[Hashable] | Mapping[Hashable, str | Sequence[Hashable]] = (),
     switching: str | Sequence[Hashable] | None = None,
     durations: str | Callable[[], Any] = "weibull",
-    max_duration: int | None = None,
+    min_duration: Any = None,
+    max_duration: Any = None,
     first_stay: str | None = None,
     allowed: Any = None,
     ends_in: Hashable | Mapping[Hashable, Hashable] | None = None,
@@ -98,7 +100,10 @@ def build_model(
     durations : str or callable
         "weibull", "poisson", "negative_binomial", "lognormal", "geometric" (a plain HMM), or a
         function of no arguments that declares its own parameters and returns a ``.dist()``.
-    max_duration : int, optional
+    min_duration : int, str or Timedelta, or a list or dict of them by state, optional
+        The shortest stay, in steps or as a span of time such as ``"2s"``. It sets the time scale
+        of the states. A stay that the data's edge cuts may look shorter.
+    max_duration : int, str or Timedelta, optional
         The longest stay. By default there is no cap.
     first_stay : {"fresh", "ongoing"}, optional
         Whether each sequence begins with a stay or inside one. By default inside one, unless a
@@ -177,13 +182,15 @@ def build_model(
 
     given = tuple((named_columns | ({groups.name: groups} if groups else {})).values())
     values = encode([*families], given, table, timeline, clock)
+    minima, cap = stay_limits(min_duration, max_duration, states, n_ends, timeline)
     dynamics = Dynamics(
         states=states,
         durations=durations,
-        max_duration=max_duration,
+        min_duration=minima,
+        max_duration=cap,
         first_stay=first_stay,
         allowed=moves,
-        typical_stay=typical_stay(timeline, max_duration),
+        typical_stay=typical_stay(timeline, cap),
         group=groups,
         n_ends=n_ends,
     )

@@ -89,7 +89,8 @@ def _places(spec: ModelSpec) -> Iterator[tuple[str, Variable]]:
     )
     yield "the first state's probabilities", inputs.initial
     yield "the transitions" if structure.markov else "the weights", inputs.weights
-    yield f"{' and '.join(dict.fromkeys(families))} durations", inputs.durations
+    minima = f" of at least {list(structure.minima)} steps" if structure.minima else ""
+    yield f"{' and '.join(dict.fromkeys(families))} durations{minima}", inputs.durations
     yield "the log odds of switching", inputs.log_odds
     for variable in spec.dependents:
         if variable in spec.model.potentials:

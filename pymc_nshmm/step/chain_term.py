@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_nshmm.inference import LOG_TABLE, TABLE, Parameters, new_counts, recount
+from pymc_nshmm.inference import LOG_TABLE, MINIMUM, TABLE, Parameters, new_counts, recount
 from pymc_nshmm.kernels.conjugate.duration_moves import completed_stays
 from pymc_nshmm.kernels.conjugate.emissions import add_at
 from pymc_nshmm.randomness import Randomness
@@ -117,7 +117,8 @@ def _roles_without_exact_update(chain: Parameters) -> set[str]:
     if chain.log_odds.shape[2] == 1 and not (chain.markov or sums_over_unseen_ages(chain)):
         roles.discard("weights")
     # The density is then no product of powers of the entries, as a Dirichlet draw needs.
-    if chain.ongoing or chain.cap < chain.durations.shape[2]:
+    truncated = chain.cap < chain.durations.shape[2] or (chain.families[:, MINIMUM] > 1).any()
+    if chain.ongoing or truncated:
         roles.add("table")
     if (chain.families[:, 0] <= LOG_TABLE).any():
         roles.add("duration")

@@ -43,6 +43,7 @@ def make_problem(
     row=(12, 0),
     *,
     shift=0,
+    minimum=1,
     states=3,
     lengths=(300,),
     groups=1,
@@ -75,8 +76,11 @@ def make_problem(
         log_durations = np.array(
             [[table(SCIPY[family](*own), width, shift) for own in rows] for rows in durations]
         )
+    minima = np.broadcast_to(minimum, states)
+    if minima.max() > 1:
+        log_durations[:, np.arange(1, log_durations.shape[2] + 1) < minima[:, None]] = -np.inf
     group, bounds = rng.integers(groups, size=steps), np.cumsum([0, *lengths])
-    families = np.tile([family, shift, 0], (states, 1))
+    families = np.array([[family, shift, 0, least] for least in minima])
     log_emissions = noise * rng.normal(size=(steps, states))
     log_emissions[-25, 0] = -np.inf
     return Problem(

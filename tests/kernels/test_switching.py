@@ -28,6 +28,7 @@ KINDS = {
     "capped": {"family": tails.WEIBULL, "row": (0.7, 3), "cap": 4, "ongoing": True},
     "Weibull, groups": {"family": tails.WEIBULL, "row": (1.3, 3), "groups": 2, "ongoing": True},
     "falling hazard": {"family": NB, "row": (2, 0.6), "ongoing": True, "columns": 1},
+    "minima": {"family": tails.WEIBULL, "row": (1.3, 3), "minima": (2, 1, 3), "ongoing": True},
     "geometric": GEOMETRIC | {"ongoing": True},
     "geometric, groups": GEOMETRIC | {"groups": 2, "ongoing": True},
     "markov": {"markov": True, "groups": 2},
@@ -57,6 +58,7 @@ class Shifted:
         markov=False,
         restless=False,
         geometric=False,
+        minima=(),
     ):
         rng, steps = np.random.default_rng(1), sum(lengths)
         initial = rng.dirichlet(np.ones(states), groups)
@@ -76,6 +78,9 @@ class Shifted:
         else:
             own = [SCIPY[family](*values) for values in durations.reshape(-1, 2)]
             logs = np.reshape([table(d, min(cap, width), shift) for d in own], (groups, states, -1))
+        for state, minimum in enumerate(minima):
+            logs[:, state, : minimum - 1] = -np.inf
+            logs[:, state] -= logsumexp(logs[:, state], axis=1, keepdims=True)
         group = rng.integers(groups, size=steps)
         self.log_odds = 1.5 * rng.normal(size=(steps, states, min(columns, states)))
         self.table = rng.normal(size=(steps, states))
@@ -87,6 +92,7 @@ class Shifted:
             markov,
             True,
             tuple(range(states * geometric)),
+            minima,
         )
         self.inputs = initial, weights, durations, group, lengths
         self.reference = reference.log_chain(initial, weights, logs, lengths, group, ongoing)

@@ -23,6 +23,7 @@ CASES = {
     "capped, two state blocks": {"states": 9, "cap": 15},
     "widened": {"family": tails.GAMMA, "row": (20, 10), "lengths": (450,), "states": 2},
     "shifted past the table": {"family": tails.GAMMA, "row": (1, 2), "shift": 200, "noise": 0.2},
+    "minima": {"minimum": (1, 9, 20), "ongoing": True, "lengths": SEVERAL, "noise": 100},
     "wide numbers": {"cap": 40, "noise": 400, "lengths": SEVERAL},
     "polynomials": {"family": tails.WEIBULL, "row": (1.4, 500), "cap": 1000, "states": 2}
     | {"lengths": (900,), "noise": 0.05},

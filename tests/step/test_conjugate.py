@@ -51,6 +51,13 @@ STAYS = {
     "single_capped_stay": (*POISSON, [5], {"max_duration": 6}),
     "ongoing": (*POISSON, [2, 1, 4], {"first_stay": "ongoing"}),
     "shifted": (*SHIFTED, [1, 2, 3], {}),
+    "rate_near_the_minimum": (*POISSON, [4, 1, 6, 1, 4, 2, 5, 1, 2], {"min_duration": [4, 1]}),
+    "weibull_scale_above_a_minimum": (
+        lambda x: pm.Weibull.dist(1.5, x),
+        lambda x: stats.weibull_min(1.5, scale=x),
+        [2, 1, 5, 2, 4, 1, 3],
+        {"min_duration": [4, 1], "first_stay": "ongoing"},
+    ),
     "weibull_scale": (
         lambda x: pm.Weibull.dist(1.5, x),
         lambda x: stats.weibull_min(1.5, scale=x),
@@ -100,6 +107,8 @@ def duration_posterior(name):
     )
     for k, x in enumerate(np.exp(logs)):
         masses = np.array([table(theirs(x), width), other])
+        masses[0, : arguments.get("min_duration", [1])[0] - 1] = -np.inf
+        masses[0] -= np.logaddexp.reduce(masses[0])
         density[k] += Oracle([0.5, 0.5], SWITCH, masses, ongoing).log_prior(path)
     return model, path.astype(np.int64), logs, density
 

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from scipy.stats import rankdata
 
-from calibration.models import DESIGNS
+from calibration import minimum, models
 from calibration.ranks import KEPT, uniformity
 from calibration.study import Study
 from tests.step.exact import assert_averages, make_step, point_at, run
 
+DESIGNS = models.DESIGNS | minimum.DESIGNS
 REPLICATIONS, DRAWS = 160, 4
 
 
