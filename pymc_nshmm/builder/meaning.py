@@ -21,6 +21,7 @@ def choices(recipe: Recipe, timeline: Timeline) -> dict[str, str]:
     dynamics = recipe.dynamics
     found = {"the list of states": _listed(dynamics.states)}
     found["max_duration"] = str(dynamics.max_duration)
+    found["min_duration"] = str(dynamics.min_duration and list(dynamics.min_duration))
     found["the list of groups"] = _listed(dynamics.group.categories if dynamics.group else [])
     if (step := _step(timeline)) is not None:
         found["the step"] = step
