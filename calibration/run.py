@@ -12,12 +12,13 @@ from scipy.stats import binom
 
 from calibration import minimum, models
 from calibration.built import BUILT_DESIGNS, BuiltDesign, BuiltStudy
+from calibration.inferred import INFERRED_DESIGNS
 from calibration.page import PAGE, markdown, write_section
 from calibration.ranks import KEPT, rank, uniformity
 from calibration.study import Study
 
 LEVEL = 0.01  # the chance that an exact sampler fails a whole run
-DESIGNS = BUILT_DESIGNS | models.DESIGNS | minimum.DESIGNS
+DESIGNS = BUILT_DESIGNS | models.DESIGNS | minimum.DESIGNS | INFERRED_DESIGNS
 
 
 class Result(NamedTuple):

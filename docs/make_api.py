@@ -21,6 +21,7 @@ GROUPS = {
     "Fitting": ["SemiMarkovGibbs", "marginalize", "sample_many", "relabel"],
     "Saving and refitting": ["save", "load", "refit"],
     "States and stays": [
+        "count_states",
         "state_probabilities",
         "most_likely_path",
         "sample_states",

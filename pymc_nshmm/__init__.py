@@ -12,6 +12,7 @@ from pymc_nshmm.plots.emissions import plot_emissions
 from pymc_nshmm.plots.forecast import plot_forecast
 from pymc_nshmm.plots.residuals import plot_residuals
 from pymc_nshmm.plots.states import plot_states
+from pymc_nshmm.posterior.count import count_states
 from pymc_nshmm.posterior.effects import effects
 from pymc_nshmm.posterior.forecast import forecast
 from pymc_nshmm.posterior.labels import relabel
@@ -42,6 +43,7 @@ __all__ = [
     "build_model",
     "check_stays",
     "compute_log_likelihood",
+    "count_states",
     "effects",
     "forecast",
     "load",

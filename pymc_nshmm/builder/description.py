@@ -19,6 +19,8 @@ def describe(built: Built) -> str:
     """Return the states, the steps, the stays, and what became of every column."""
     dynamics = built.recipe.dynamics
     states = _counted(len(dynamics.states), "state") + f": {_listed(dynamics.states.tolist())}"
+    if dynamics.infers_states:
+        states = f"States: inferred, at most {len(dynamics.states)}"
     if built.recipe.order_by is not None:
         states += f", from the lowest mean of {built.recipe.order_by} to the highest"
     roles = {str(name): "; ".join(each) for name, each in _roles(built).items()}

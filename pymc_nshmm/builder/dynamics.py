@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_nshmm.builder.ends import known_with_ends
+from pymc_nshmm.builder.hierarchy import declare_hierarchy
 from pymc_nshmm.builder.pooling import pooled_concentrations, pooled_parameter
 from pymc_nshmm.builder.priors import Priors
 from pymc_nshmm.builder.running import RunningWeights, durations_of_all, with_end_entries
@@ -99,6 +100,7 @@ class Dynamics:
     group: Column | None
     n_ends: int = 0  # the last states, which ``ends_in`` names, and which have no parameters
     min_duration: tuple[int, ...] | None = None  # by state
+    infers_states: bool = False
 
     def __post_init__(self) -> None:
         choices = [*DURATIONS, "geometric"]
@@ -160,7 +162,10 @@ class Dynamics:
 
         if self.group is not None:
             shared["group"] = _groups(self.group, values, timeline)
-        if isinstance(priors.given.get("initial"), str):
+        if self.infers_states:
+            sticky = self.durations == "geometric"
+            shared["initial"], inferred = declare_hierarchy(priors, dims, sticky, self.typical_stay)
+        elif isinstance(priors.given.get("initial"), str):
             priors.declared.append("initial")
             shared["initial"] = priors.given["initial"]
         elif n_running == 1 and "initial" not in priors.given:
@@ -170,6 +175,8 @@ class Dynamics:
             shared["initial"] = with_end_entries(initial, np.zeros(self.n_ends))
 
         def rows(name: str, prior: Callable, a: np.ndarray) -> Any:
+            if self.infers_states:
+                return inferred
             shape = (*(len(model.coords[dim]) for dim in dims), n_states)
             concentrations = np.broadcast_to(a, shape).astype(float)
             has_choice = (np.count_nonzero(a, axis=1) > 1).any()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
@@ -10,6 +10,7 @@ import pymc as pm
 from pymc_nshmm.builder.defaults import choose_families, choose_likelihoods
 from pymc_nshmm.builder.dynamics import Dynamics, default_first_stay, typical_stay
 from pymc_nshmm.builder.ends import states_with_ends, with_ends
+from pymc_nshmm.builder.hierarchy import MAX_STATES, count_slots
 from pymc_nshmm.builder.inputs import (
     Formulas,
     clock_names,
@@ -32,8 +33,9 @@ from pymc_nshmm.checks import require_count
 
 def build_model(
     data: Any,
-    n_states: int,
+    n_states: int | Literal["auto"],
     *,
+    max_states: int = MAX_STATES,
     sequence: Hashable | None = None,
     time: Hashable | None = None,
     freq: Any = None,
@@ -63,8 +65,11 @@ def build_model(
         Rows are steps, and every column that no other argument names is a channel. A list or dict
         holds independent sequences. The index is time: a gap in it becomes missing steps.
         Empty columns are left out. Row numbers, clocks and ids are refused as channels.
-    n_states : int
-        Number of states.
+    n_states : int or "auto"
+        Number of states. With "auto" a hierarchical Dirichlet process infers it, `count_states`
+        gives its posterior, and the tools show the states in use.
+    max_states : int
+        The most states that "auto" may use. The run says if that is too few.
     sequence : hashable, optional
         Column or index level of sequence ids. Sequences are laid end to end, sorted by id.
     time : hashable, optional
@@ -142,7 +147,16 @@ def build_model(
     >>> model = build_model(frame, 3, sequence="animal", lags=1)  # doctest: +SKIP
     >>> idata = pm.sample(model=model)  # doctest: +SKIP
     """
-    require_count(n_states, "n_states", 1)
+    infers_states = isinstance(n_states, str)
+    n_states = count_slots(
+        n_states,
+        max_states,
+        priors,
+        state_names=state_names,
+        allowed=allowed,
+        switching=switching,
+        ends_in=ends_in,
+    )
     require_count(lags, "lags", 0)
     require_count(components, "components", 1)
     _check_distinct(sequence, time)
@@ -193,6 +207,7 @@ def build_model(
         typical_stay=typical_stay(timeline, cap),
         group=groups,
         n_ends=n_ends,
+        infers_states=infers_states,
     )
     if first_stay is None:
         dynamics = replace(dynamics, first_stay=default_first_stay(dynamics, priors))

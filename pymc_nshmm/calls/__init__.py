@@ -6,7 +6,7 @@ On any other model they are left alone.
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 import arviz as az
 import numpy as np
@@ -14,6 +14,7 @@ from pymc.exceptions import ImplicitFreezeWarning
 
 from pymc_nshmm.calls import finish, refusals
 from pymc_nshmm.calls.arguments import model_and_path
+from pymc_nshmm.posterior.inferred_labels import label_inferred_states
 from pymc_nshmm.posterior.meaning import VERSION
 from pymc_nshmm.spec.data_key import posterior_group
 from pymc_nshmm.spec.model_spec import joint_model
@@ -33,10 +34,7 @@ def watch_pymc() -> None:
     before("pymc.compute_log_likelihood", refusals.check_log_likelihood)
     before("pymc.stats.compute_log_prior", refusals.check_log_prior)
     before("pymc.compute_deterministics", refusals.check_deterministics)
-    during(
-        "pymc.stats.convergence.run_convergence_checks",
-        lambda call: _constant_entries(model_and_path(call) is not None),
-    )
+    during("pymc.stats.convergence.run_convergence_checks", _convergence_checks)
     for function in ("arviz.summary", "arviz.rhat"):
         during(function, lambda call: _constant_entries(_on_our_trace(call)))
     for function in ("arviz.plot_trace", "arviz.plot_trace_dist"):
@@ -57,6 +55,15 @@ def _posterior_predictive(call: Arguments) -> Iterator[None]:
         only_path = f".*resampled: '{re.escape(path.name)}' \\(upstream Data[^;]*\\)\\. To"
         warnings.filterwarnings("ignore", only_path, ImplicitFreezeWarning)
         yield
+
+
+def _convergence_checks(call: Arguments) -> AbstractContextManager:
+    """Number inferred states alike in all chains first, lest R-hat compare different ones."""
+    if found := model_and_path(call):
+        # Raising would cost the user the draws. `finish_trace` tries again, and reports a failure.
+        with suppress(Exception):
+            label_inferred_states(call["idata"], found[0])
+    return _constant_entries(found is not None)
 
 
 def _on_our_trace(call: Arguments) -> bool:

@@ -132,7 +132,7 @@ def effects_of(fit: Fit, at: At, step: float, may_thin: bool) -> xr.Dataset:
     for name, rows in at.given.items():
         if rows.ndim == 1 and name not in {*result.dims, *result}:
             result.coords[name] = along("row", pd.Index(rows, tupleize_cols=False))
-    return with_labels(result, labels)
+    return fit.only_shown(with_labels(result, labels))
 
 
 def chain_inputs(fit: Fit) -> list[Hashable]:

@@ -72,7 +72,8 @@ def check_stays(
             "p_value": np.nanmean(np.sign(replicated - observed) + 1, axis=0) / 2,
         }
     statistics = pd.Index(["mean", "variation", "shortest", "longest"], name="statistic")
-    return pd.DataFrame(columns, pd.MultiIndex.from_product([fit.states, statistics]))
+    rows = pd.MultiIndex.from_product([fit.states, statistics])
+    return fit.only_shown(pd.DataFrame(columns, rows))
 
 
 def _statistics(stays: PathStays, n_states: int) -> np.ndarray:

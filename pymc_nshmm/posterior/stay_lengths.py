@@ -90,7 +90,8 @@ def stay_distributions(
     arrays["observed"] = _kaplan_meier(ended[:, 1:], right_censored[:, 1:], longest)
     arrays["geometric"] = geometric(exits / np.where(moves > 0, moves, np.nan), longest)
     result = xr.Dataset({name: (("state", "length"), array) for name, array in arrays.items()})
-    return with_labels(result, {"state": fit.states, "length": pd.RangeIndex(1, longest + 1)})
+    labels = {"state": fit.states, "length": pd.RangeIndex(1, longest + 1)}
+    return fit.only_shown(with_labels(result, labels))
 
 
 def stay_lengths(fit: Fit) -> ChangingStays | SemiMarkovStays:

@@ -87,11 +87,12 @@ def transition_probabilities(
             counts = _among(asked, moves, steps)
         shares = np.broadcast_to(counts / counts.sum(axis=(0, 1)), chain.weights.shape[:3])
         matrices.append(np.einsum("gai,gaij->ij", shares, chain.weights))
-    lower, upper = np.quantile(matrices, bounds, axis=0)
-    arrays = {"probability": np.mean(matrices, axis=0), "lower": lower, "upper": upper}
+    shown = fit.among_shown(np.array(matrices)[:, fit.shown])
+    lower, upper = np.quantile(shown, bounds, axis=0)
+    arrays = {"probability": shown.mean(axis=0), "lower": lower, "upper": upper}
     dims = ("state", "next_state")
     result = xr.Dataset({name: (dims, array) for name, array in arrays.items()})
-    return with_labels(result, dict.fromkeys(dims, fit.states))
+    return with_labels(result, dict.fromkeys(dims, fit.shown_states))
 
 
 def _shifted_matrix(

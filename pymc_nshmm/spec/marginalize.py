@@ -18,6 +18,7 @@ from pymc_nshmm.distributions.typical import is_fixed
 from pymc_nshmm.spec.dependence import direct_ancestors
 from pymc_nshmm.spec.evaluate import substitute, unnamed_copy
 from pymc_nshmm.spec.guarded_gradient import guard_gradient
+from pymc_nshmm.spec.hierarchy import find_hierarchy
 from pymc_nshmm.spec.model import Model
 from pymc_nshmm.spec.model_spec import ModelSpec, read_model
 from pymc_nshmm.upstream.attributes import share_coords
@@ -51,6 +52,11 @@ def marginalize(model: pm.Model | None = None) -> pm.Model:
     """
     spec = read_model(model)
     joint, path = spec.model, spec.path
+    if find_hierarchy(joint):
+        raise ValueError(
+            "A model with n_states='auto' cannot be marginalized: unused states have weights too "
+            "small for gradient methods. Call pm.sample on the model itself, or give n_states."
+        )
     _check_chain(spec)
     table = guard_gradient(spec.table(), joint.free_RVs)
     likelihood = log_marginal(spec.structure, spec.chain_inputs, table)

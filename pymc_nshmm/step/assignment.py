@@ -97,6 +97,7 @@ def owned_variables(
             "It can move such a variable only if that has a gradient and `vars` holds the path. "
             "Leave them out, and PyMC's own samplers take them."
         )
+    conjugacy.check_together(chosen)
     # No other sampler can take imputed readings, or a variable with one possible value.
     chosen += spec.missing + conjugacy.determined
     return [variable for variable in model.free_RVs if variable in chosen]

@@ -47,6 +47,7 @@ from pymc_nshmm.step.assignment import (
 )
 from pymc_nshmm.step.jacobian import Jacobian
 from pymc_nshmm.step.moves import MOVES
+from pymc_nshmm.step.moves.active_states import named_move
 from pymc_nshmm.step.moves.collapsed_metropolis import CollapsedMetropolis, TuningState
 from pymc_nshmm.step.moves.hamiltonian import STATS, Hamiltonian, HamiltonianState
 from pymc_nshmm.step.moves.sweeps import (
@@ -141,6 +142,7 @@ class SemiMarkovGibbs(BlockedStep):
         "log_joint": (float, []),
         "log_marginal": (float, []),
         "n_stays": (int, []),
+        "n_states": (int, []),
         "near_cap": (bool, []),
     } | {name: (float, []) for name in [*ALIGNMENT_STATS, *NOTHING_PROPOSED]}
     _state_class = SemiMarkovGibbsState
@@ -199,7 +201,7 @@ class SemiMarkovGibbs(BlockedStep):
         self._declare_stats()
 
         self.updates = conjugacy.updates([v for v in self.owned if v not in moved])
-        self._selected = [MOVES[name](target) for name in self.moves] if self.moves_path else []
+        self._selected = [named_move(x, target) for x in self.moves] if self.moves_path else []
         self._draws_whole_path = bool(moved) or any(
             isinstance(m, WholePath) for m in self._selected
         )
@@ -265,7 +267,9 @@ class SemiMarkovGibbs(BlockedStep):
         self._chain, self._draw = chain, 0
         self._written: list[bytes] = []  # the step's own variables, as it last wrote them
         self.alignment = Alignment(self.target, pivot=None)
-        updates = self.updates if self._draws_whole_path else []
+        # An HDP's path move finds the log-likelihood within some states, where a glide needs all.
+        glides = self._draws_whole_path and not self.target.conjugacy.hierarchy
+        updates = self.updates if glides else []
         conjugate = [variable for update in updates for variable in update.variables]
         self.collapsed = CollapsedMetropolis(self.target, conjugate)  # the manual's glide
         self._late_draws: list[np.ndarray] = []  # of tuning, from which `sweeps` is chosen
@@ -433,6 +437,7 @@ class SemiMarkovGibbs(BlockedStep):
             "log_joint": joint,
             "log_marginal": log_likelihood + prior + jacobian,
             "n_stays": state.counts.n_stays,
+            "n_states": np.count_nonzero(state.counts.visited),
             "near_cap": bool(state.counts.longest_stay >= self._near_cap),
             **self.alignment.stats(state.path, compared),
         }

@@ -20,7 +20,7 @@ class Jacobian:
 
     def __init__(self, conjugacy: Conjugacy, left_out: Collection[Variable] = ()) -> None:
         model, graphs = conjugacy.spec.model, []
-        self.constant = 0.0
+        self.constant, self._hierarchy = 0.0, conjugacy.hierarchy
         self.slopes: dict[str, np.ndarray] = {}
         for variable in model.free_RVs:
             transform, value = model.rvs_to_transforms[variable], model.rvs_to_values[variable]
@@ -49,6 +49,8 @@ class Jacobian:
     def __call__(self, point: Values, values: Values) -> float:
         """At PyMC's transformed `point`, whose untransformed form is `values`."""
         total = self.constant
+        if self._hierarchy:  # its own Jacobian is minus its density
+            total += sum(self._hierarchy.log_density_and_logs(values))
         for name, slopes in self.slopes.items():
             total += slopes.dot(point[name].ravel())
         return total + float(self._rest(values | point)[0]) if self._rest else total

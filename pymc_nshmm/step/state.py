@@ -18,6 +18,11 @@ class PathCounts(NamedTuple):
     longest_stay: int  # of those that can end; 0 in a plain HMM
 
     @property
+    def visited(self) -> np.ndarray:
+        """(N,) whether the path enters each state."""
+        return self.tables.weights.any(axis=(0, 1, 2)) | self.tables.initial.any(axis=0)
+
+    @property
     def width(self) -> int:
         """How many stay lengths the tables hold."""
         return self.tables.stays.shape[3]

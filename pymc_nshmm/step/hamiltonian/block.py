@@ -72,7 +72,7 @@ def _is_sparse(variable: Variable, conjugacy: Conjugacy) -> bool:
     """Whether a Dirichlet, Beta or Gamma prior puts much of its mass next to an edge."""
     (update,) = conjugacy.updates([variable])
     if not isinstance(update, ConjugateUpdate):
-        return False
+        return update is conjugacy.hierarchy
     first, *others = update.hyperparameters(conjugacy.example)
     shapes = np.append(first, others) if isinstance(variable.owner.op, pm.Beta) else first
     return bool(((shapes > 0) & (shapes < SPARSE)).any())
