@@ -9,7 +9,7 @@ from pymc_nshmm.checks import check_choice, check_shape, floats, integers
 from pymc_nshmm.inference.errors import ImpossibleDataError, check_parameters, raise_unless_done
 from pymc_nshmm.inference.known_states import NOTHING_KNOWN, as_known_states
 from pymc_nshmm.inference.paths import draw_path, path_log_density
-from pymc_nshmm.inference.switching import lattice_of
+from pymc_nshmm.inference.switching import for_passes, lattice_of
 from pymc_nshmm.inference.threads import over_sequences
 from pymc_nshmm.kernels.fast.densities import prior_path
 from pymc_nshmm.kernels.fast.filter_state import HORIZON, FilterState, read_filter_state
@@ -247,14 +247,16 @@ class NumericChain(NamedTuple):
 
     def _log_likelihoods(self, table: np.ndarray) -> np.ndarray:
         """(S,) the log-likelihood of each sequence."""
-        if self.log_odds.size:
-            return lattice_of(self.parameters, table, self.known_states).log_likelihoods
+        p = for_passes(self.parameters)
+        if p.log_odds.size:
+            return lattice_of(p, table, self.known_states).log_likelihoods
         return self._forward(table)[1].log_likelihoods
 
     def _predicted(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(T, N) wide masses of the states before each reading, and its wide likelihoods."""
-        if self.log_odds.size:
-            lattice = lattice_of(self.parameters, table, self.known_states)
+        p = for_passes(self.parameters)
+        if p.log_odds.size:
+            lattice = lattice_of(p, table, self.known_states)
             return lattice.predicted, lattice.emissions.T.copy()
         m = self._forward(table, predict=True)[1]
         return m.predicted, m.emissions
@@ -286,8 +288,8 @@ class NumericChain(NamedTuple):
 
         They stay accurate when a reading whose log density is `left_out` or more is divided out.
         """
-        p = self.parameters
-        if self.log_odds.size:
+        p = for_passes(self.parameters)
+        if p.log_odds.size:
             lattice = lattice_of(p, table, self.known_states, margin=-(left_out or 0.0))
             occupancy = backward(p, lattice).occupancy
             return occupancy.T.copy(), lattice.emissions.T.copy(), lattice.log_likelihoods

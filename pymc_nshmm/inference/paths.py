@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_nshmm.inference.errors import raise_unless_done
 from pymc_nshmm.inference.known_states import NOTHING_KNOWN
-from pymc_nshmm.inference.switching import lattice_of
+from pymc_nshmm.inference.switching import for_passes, lattice_of
 from pymc_nshmm.inference.threads import over_sequences
 from pymc_nshmm.kernels.fast.densities import path_density
 from pymc_nshmm.kernels.fast.local_moves import segment_move, site_move
@@ -54,6 +54,7 @@ def draw_path(
     to be tabulated, which is a good `width` to try first next time. `known_states` only words
     the error if the data are impossible.
     """
+    p = for_passes(p)
     if p.log_odds.size:
         lattice = lattice_of(p, log_emissions, known_states)
         trace_back(p, lattice, seed, path, None)

@@ -27,6 +27,20 @@ def lattice_of(
     return lattice
 
 
+def for_passes(p: Parameters) -> Parameters:
+    """`p`, with zero log odds if the group of its durations changes within a sequence.
+
+    The passes for log odds prune across groups and stay in floats, so they are far faster there.
+    """
+    if p.log_odds.size or p.markov or len(p.durations) == 1:
+        return p
+    changes = p.group[1:] != p.group[:-1]
+    changes[p.bounds[1:-1] - 1] = False
+    if not changes.any():
+        return p
+    return p._replace(log_odds=np.zeros((p.group.size, p.initial.shape[1], 1)))
+
+
 def wide_logs(wide: np.ndarray) -> np.ndarray:
     """The logs of an array of wide numbers."""
     with np.errstate(divide="ignore", invalid="ignore"):
