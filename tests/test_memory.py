@@ -107,7 +107,7 @@ REFUSED = {
     "smoother": (lambda: plain("smooth", np.zeros((7 * 10**6, 2))), "in parts"),
     "path": (lambda: plain("sample_path", np.zeros((10**7, 2))), "in parts"),
     "simulate": (lambda: plain("simulate", 10**11), "needs 1600.0 GB.* in parts"),
-    "first tables": (lambda: by_step(50_000, "filter"), "100,000 tables of 128 " + TABLES),
+    "first tables": (lambda: by_step(50_000, "filter"), "100,000 tables of 256 " + TABLES),
     "wider tables": (long_stays_of_many_subjects, "2,000 tables of 8,192 " + TABLES),
     "viterbi": (lambda: by_step(4000, "viterbi"), "8,000 tables of 4,000 " + TABLES),
     "compiled draw": (compiled_draw, "10,000,000 stay lengths"),

@@ -108,6 +108,9 @@ def duration_posterior(name):
     for k, x in enumerate(np.exp(logs)):
         masses = np.array([table(theirs(x), width), other])
         masses[0, : arguments.get("min_duration", [1])[0] - 1] = -np.inf
+        if np.isinf(masses[0]).all():  # scipy's tail underflows at a hopelessly small scale
+            density[k] = -np.inf
+            continue
         masses[0] -= np.logaddexp.reduce(masses[0])
         density[k] += Oracle([0.5, 0.5], SWITCH, masses, ongoing).log_prior(path)
     return model, path.astype(np.int64), logs, density
