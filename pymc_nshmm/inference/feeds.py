@@ -13,8 +13,9 @@ from pymc_nshmm.inference.switching import coming_log_odds, wide_logs
 from pymc_nshmm.kernels.fast.durations import RESIDUAL, SURVIVAL
 from pymc_nshmm.kernels.fast.filter_state import FilterState
 from pymc_nshmm.kernels.fast.memory import require_room
-from pymc_nshmm.kernels.fast.messages import DONE, NOT_A_NUMBER
-from pymc_nshmm.kernels.fast.parameters import NO_CAP
+from pymc_nshmm.kernels.fast.messages import DONE, NOT_A_NUMBER, TOO_NARROW
+from pymc_nshmm.kernels.fast.pruning import NEGLIGIBLE
+from pymc_nshmm.kernels.fast.tails import GAMMA, NEGATIVE_BINOMIAL, POISSON, WEIBULL
 from pymc_nshmm.kernels.fast.wide import LOG_HUGE
 from pymc_nshmm.kernels.fast.window import FIRST_WIDTH
 from pymc_nshmm.kernels.feed.step import (
@@ -26,10 +27,9 @@ from pymc_nshmm.kernels.feed.step import (
     shifted_moves,
     weigh,
 )
-from pymc_nshmm.kernels.switching.feed import first_state
+from pymc_nshmm.kernels.switching.feed import FORGOTTEN, first_state
 from pymc_nshmm.kernels.switching.hazards import odds_table
 from pymc_nshmm.kernels.switching.moves import Moves
-from pymc_nshmm.kernels.switching.simulate import TABLED_AGES
 
 
 class Prediction(NamedTuple):
@@ -89,7 +89,7 @@ class ChainDraws:
         self._has_unseen_starts = chain.structure.ongoing and not self._is_shifted
         self._first: dict[int, Prediction] = {}  # these two are by group
         self._unshifted: dict[int, Moves] = {}
-        self._odds = self._odds_to(FIRST_WIDTH)
+        self._odds, self._negligible = self._odds_to(FIRST_WIDTH), self._negligible_shares()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_odds": self._odds.shape[3], "_first": {}, "_unshifted": {}}
@@ -109,7 +109,6 @@ class ChainDraws:
             if group not in self._first:
                 self._first[group] = self._first_step(group)
             return self._first[group]
-        self._widen_for(now)
         if self._is_shifted:
             shifts = coming_log_odds(self.parameters, log_odds, (self.n_draws,))
             moves = shifted_moves(self._in_group(self.parameters.weights, group), shifts)
@@ -118,7 +117,12 @@ class ChainDraws:
             moves = shifted_moves(weights, np.zeros((self.n_draws, self.n_states, 1)))
             self._unshifted[group] = moves
         group = 0 if self._shares_durations else group
-        return Prediction(*predict_next(self.parameters, self._odds, moves, now, group))
+        room, predicted = len(now.stays) + self.n_states, np.empty(now.ratios.shape)
+        stays, masses = np.empty((room, 4), np.int64), np.empty((room, self.n_draws))
+        step = (self._negligible, moves, now, group, stays, masses, predicted)
+        while (count := predict_next(self.parameters, self._odds, *step)) == TOO_NARROW:
+            self._odds = self._odds_to(2 * self._odds.shape[3])
+        return Prediction(stays[:count], masses[:count], predicted)
 
     def weigh(self, predicted: Prediction, log_emissions: np.ndarray) -> Filtered:
         """The feed given a reading with these (N, D) log emissions."""
@@ -228,14 +232,19 @@ class ChainDraws:
             log_masses = np.concatenate([log_masses[~split], exact, older[left]])
         return stays, draws, log_masses
 
-    def _widen_for(self, now: RunningStays) -> None:
-        """Make the table of odds reach the oldest stay."""
-        needed = int(now.stays[:, AGE].max())
-        if self._is_shifted and self.parameters.cap == NO_CAP:
-            # A few ages of an ongoing stay may be too great for any table.
-            needed = min(needed, max(TABLED_AGES, len(now.stays)))
-        if needed > self._odds.shape[3]:
-            self._odds = self._odds_to(2 * needed)
+    def _negligible_shares(self) -> np.ndarray:
+        """(N, D) how far an old stay must fall behind younger ones to be forgotten.
+
+        If the durations are log-concave and unshifted it can never gain on them again, so the
+        bound of the forward pass holds. Any other stay might, and gets a wide margin.
+        """
+        p = self.parameters
+        family, first, last = p.families[:, 0], p.durations[:, :, 0], p.durations[:, :, :2][..., -1]
+        shape = np.where(family == NEGATIVE_BINOMIAL, last, first)
+        has_shape = np.isin(family, [NEGATIVE_BINOMIAL, GAMMA, WEIBULL])
+        log_concave = (family == POISSON) | (has_shape & (shape >= 1))
+        by_draw = log_concave.reshape(self.n_draws, self.n_groups, -1).all(axis=1)
+        return np.where(by_draw & (not self._is_shifted), NEGLIGIBLE, FORGOTTEN).T.copy()
 
     def _odds_to(self, width: int) -> np.ndarray:
         """The table of odds that `predict_next` takes, out to this age or the cap."""

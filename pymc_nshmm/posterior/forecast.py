@@ -103,13 +103,13 @@ def as_forecast(
     fit, steps = new_steps.fit, new_steps.steps
     drawn: Decoded = {fit.path_name: (states, {})}
     for emission, simulated in readings.items():
-        for name, each in emission.decode(simulated).items():
+        for name, (array, dims) in emission.decode(simulated).items():
             if (stored := forecast_name(name, fit)) in drawn:
                 raise ValueError(f"Two readings would both be called '{stored}'. Rename one.")
-            drawn[stored] = each
+            drawn[stored] = (_while_running(storable_values(array), states, fit), dims)
     result = xr.Dataset(coords={"step": 1 + np.arange(steps)})
     for name, (array, dims) in drawn.items():
-        by_chain = storable_values(array).reshape(fit.shape[0], -1, *array.shape[2:])
+        by_chain = array.reshape(fit.shape[0], -1, *array.shape[2:])
         result[name] = ((*LEADING, *dims), by_chain)
     result["probability"] = (("sequence", "step", "state"), probabilities)
     labels = {dim: index for _, dims in drawn.values() for dim, index in dims.items()}
@@ -120,6 +120,14 @@ def as_forecast(
     if fit.timeline.ids is not None:
         time = xr.Variable(("sequence", "step"), time.to_numpy().reshape(-1, steps), time.attrs)
     return result.assign_coords(time=time)
+
+
+def _while_running(readings: np.ndarray, states: np.ndarray, fit: Fit) -> np.ndarray:
+    """The readings, with none in an end state: NaN for numbers, and "" for text."""
+    if not fit.spec.end_states.any():
+        return readings
+    is_text = readings.dtype.kind in "OU"
+    return np.where(fit.spec.end_states[states], "" if is_text else np.nan, readings)
 
 
 def forecast_name(name: Hashable, fit: Fit) -> str:

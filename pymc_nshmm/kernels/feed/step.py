@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nshmm.kernels.fast import wide as wide_numbers
-from pymc_nshmm.kernels.fast.messages import DONE, NOT_A_NUMBER
-from pymc_nshmm.kernels.fast.parameters import Parameters, absorbing
+from pymc_nshmm.kernels.fast.messages import DONE, NOT_A_NUMBER, TOO_NARROW
+from pymc_nshmm.kernels.fast.parameters import NO_CAP, Parameters, absorbing
 from pymc_nshmm.kernels.fast.tails import LOG_TABLE
 from pymc_nshmm.kernels.fast.wide import TINY
 from pymc_nshmm.kernels.jit import kernel, loop, vectorised
 from pymc_nshmm.kernels.switching.arithmetic import Flag, chances, less, plus, times
-from pymc_nshmm.kernels.switching.feed import FORGOTTEN
 from pymc_nshmm.kernels.switching.hazards import constant_hazard, odds_at
 from pymc_nshmm.kernels.switching.moves import Moves, fill_moves, new_moves
+from pymc_nshmm.kernels.switching.simulate import TABLED_AGES
 
 STATE, AGE, GROUP, UNSEEN_START = range(4)  # the columns of a list of stays; see `FilterState`
 IMPOSSIBLE = 0
@@ -79,23 +79,28 @@ def _split(
 
 
 @vectorised
-def _matters(odds: np.ndarray, work: _Work, wide: Flag) -> bool:
-    """Whether, in some draw, no younger stays are far likelier both to be running and to end now.
+def _forget(
+    odds: np.ndarray, negligible: np.ndarray, work: _Work, kept: np.ndarray, wide: Flag
+) -> bool:
+    """Zero `kept` where younger stays are far likelier both to be running and to end now.
 
-    In floats, a record that is stored as a log counts as zero, which only keeps more stays.
+    Returns whether the stay still matters in some draw. In floats, a record that is stored as a
+    log counts as zero, which only keeps more stays.
     """
-    matters, posterior = False, work.mass
+    any_matters, posterior = False, work.mass
     most_running, most_ending = work.most_running, work.most_ending
     for d in range(odds.size):
         mass, running, ending = posterior[d], most_running[d], most_ending[d]
         if wide is None:
             running, ending = max(running, 0.0), max(ending, 0.0)
         ends = times(mass, odds[d] if less(odds[d], 1.0, wide) else 1.0, wide)
-        matters |= less(times(running, FORGOTTEN, wide), mass, wide)
-        matters |= less(times(ending, FORGOTTEN, wide), ends, wide)
+        matters = less(times(running, negligible[d], wide), mass, wide)
+        matters |= less(times(ending, negligible[d], wide), ends, wide)
+        kept[d] = kept[d] if matters else 0.0
+        any_matters |= matters
         most_running[d] = mass if less(running, mass, wide) else running
         most_ending[d] = ends if less(ending, ends, wide) else ending
-    return matters
+    return any_matters
 
 
 @vectorised
@@ -119,6 +124,7 @@ def _fill_far_odds(p: Parameters, odds: np.ndarray, stay: np.ndarray, far: np.nd
 def _grow_older(
     p: Parameters,
     odds: np.ndarray,
+    negligible: np.ndarray,
     factors: np.ndarray,
     now: RunningStays,
     group: int,
@@ -151,8 +157,10 @@ def _grow_older(
             # A table may have gaps, and young stays have weights of their own: neither compares.
             if stay[AGE] < classes or p.families[i, 0] <= LOG_TABLE:
                 matters = np.any(work.mass)
+            elif in_floats:
+                matters = _forget(own, negligible[i], work, kept, None)
             else:
-                matters = _matters(own, work, None) if in_floats else _matters(own, work, True)
+                matters = _forget(own, negligible[i], work, kept, True)
             if not matters:
                 continue
             going_on = work.merged if merges else work.older
@@ -198,33 +206,47 @@ def shifted_moves(weights: np.ndarray, log_odds: np.ndarray) -> Moves:
 
 @kernel
 def predict_next(
-    p: Parameters, odds: np.ndarray, moves: Moves, now: RunningStays, group: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The `stays` and `masses` one step after `now`, and the (N, D) probabilities of the states.
+    p: Parameters,
+    odds: np.ndarray,
+    negligible: np.ndarray,
+    moves: Moves,
+    now: RunningStays,
+    group: int,
+    stays: np.ndarray,
+    masses: np.ndarray,
+    predicted: np.ndarray,
+) -> int:
+    """Take `now` a step on, up to its reading. Returns the number of stays, or TOO_NARROW.
 
     Parameters
     ----------
     p : Parameters
         The chain, in which draw d's group g is group d * G + g.
     odds : (1 or 2, G, N, ages, D) array
-        The unshifted odds that a stay ends, by whether its start was unseen. Only a chain with
-        `log_odds` and no cap may have stays that are older.
+        The unshifted odds that a stay ends, by whether its start was unseen.
+    negligible : (N, D) array
+        A stay is forgotten once it is below this share of younger ones of its state and group.
     moves : Moves
         From `shifted_moves`.
     group : int
         That of the next step.
+    stays, masses, predicted : arrays
+        Filled with up to K + N stays as in `RunningStays`, and each state's (N, D) probability.
     """
+    # Under shifts and with no cap, a few ages of an ongoing stay may be too great for any table.
+    is_gapped = p.log_odds.size > 0 and p.cap == NO_CAP
+    for age in now.stays[:, AGE]:
+        if (min(age, max(TABLED_AGES, len(now.stays))) if is_gapped else age) > odds.shape[3]:
+            return TOO_NARROW
     (states, draws), count = now.ratios.shape, len(now.stays)
-    stays, masses = np.zeros((states + count, 4), np.int64), np.empty((states + count, draws))
     sums, rows = np.zeros((2, 2, states, draws)), np.empty((5, draws))
     leaving, done = np.zeros((2, p.weights.shape[1], states, draws)), np.zeros(count, np.bool_)
     work = _Work(sums[0], sums[1], leaving, rows[0], rows[1], rows[2], rows[3], rows[4], done)
-    count = _grow_older(p, odds, moves.factors, now, group, work, stays, masses)
-    predicted = np.empty((states, draws))
+    count = _grow_older(p, odds, negligible, moves.factors, now, group, work, stays, masses)
     _enter(moves.shares, work, masses, predicted)
     for j in range(states):
-        stays[j, STATE], stays[j, AGE], stays[j, GROUP] = j, 1, group
-    return stays[:count], masses[:count], predicted
+        stays[j, STATE], stays[j, AGE], stays[j, GROUP], stays[j, UNSEEN_START] = j, 1, group, 0
+    return count
 
 
 @kernel

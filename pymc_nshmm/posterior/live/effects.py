@@ -32,7 +32,9 @@ class Effects:
         self._predictors, self._combined = predictors, combined
         # For each predictor and each of its blocks of ids, (q, *axes, K): an effect's coefficients.
         self._loadings: list[list[np.ndarray]] = []
-        self._axes = [tuple(len(model.coords[axis]) for axis in p.axes) for p in predictors]
+        lengths = {dim: len(labels) for dim, labels in model.coords.items()}
+        lengths["state"] = lengths["next_state"]  # with the end states
+        self._axes = [tuple(lengths[axis] for axis in each.axes) for each in predictors]
         sds = []
         for predictor, axes in zip(predictors, self._axes, strict=True):
             shapes = dict(predictor.population_shapes(model))

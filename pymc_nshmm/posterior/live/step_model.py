@@ -50,7 +50,7 @@ class StepModel:
         self.spec, self.draws, self.chains = spec, draws, chains
         self.densities = [ReadingDensity(emission, draws) for emission in emissions]
         self.effects = _effects_in(spec, draws)
-        self._of_readings = spec.inputs.of_readings
+        self._of_readings, self._n_running = spec.inputs.of_readings, spec.n_running
         sizes = [spec.n_states, *(len(e.channels) ** 2 * max(e.lags, 1) for e in emissions)]
         per_row = len(draws) * spec.n_states * max(sizes)
         self.rows_at_once = int(np.clip(NUMBERS_AT_ONCE // per_row, 1, MOST_ROWS))
@@ -75,6 +75,7 @@ class StepModel:
 
     def while_running(self, table: np.ndarray) -> np.ndarray:
         """Rule out, in (R, N, D) log emissions, the states in which a unit sends no rows."""
+        table[:, self._n_running :] = -np.inf
         return table
 
     def log_odds(self, ahead: Ahead, effects: ByPart) -> np.ndarray | None:
