@@ -181,18 +181,19 @@ def _grow_older(
 def _enter(shares: np.ndarray, work: _Work, entry: np.ndarray, predicted: np.ndarray) -> None:
     """Fill `entry` and `predicted`, (N, D): the stays that begin, and all of each state's."""
     classes, states, draws = work.leaving.shape[1:]
-    for d in range(draws):
-        for j in range(states):
-            entry[j, d] = plus(work.merged[IN_FLOATS, j, d], work.merged[IN_WIDE, j, d], True)
-        for c in range(classes):
-            for i in range(states):
-                left = plus(work.leaving[IN_FLOATS, c, i, d], work.leaving[IN_WIDE, c, i, d], True)
-                for j in range(states):
-                    if shares[d, c, i, j] != 0:
-                        entry[j, d] = plus(entry[j, d], times(left, shares[d, c, i, j], True), True)
-        for j in range(states):
+    for c in range(classes):
+        for i in range(states):
+            _add(work.leaving[IN_WIDE, c, i], work.leaving[IN_FLOATS, c, i], True)
+    for j in range(states):
+        for d in range(draws):
+            begun = plus(work.merged[IN_FLOATS, j, d], work.merged[IN_WIDE, j, d], True)
+            for c in range(classes):
+                for i in range(states):
+                    left, share = work.leaving[IN_WIDE, c, i, d], shares[d, c, i, j]
+                    if share != 0:
+                        begun = plus(begun, times(left, share, True), True)
             older = plus(work.older[IN_FLOATS, j, d], work.older[IN_WIDE, j, d], True)
-            predicted[j, d] = plus(entry[j, d], older, True)
+            entry[j, d], predicted[j, d] = begun, plus(begun, older, True)
 
 
 @kernel
@@ -277,8 +278,9 @@ def weigh(
             ratios[i, d] = wide_numbers.from_log(log_emissions[i, d] - top) if reached else 0.0
             filtered[i, d] = times(predicted[i, d], ratios[i, d], True)
             total = plus(total, filtered[i, d], True)
+        scale = wide_numbers.over(1.0, total)
         for i in range(states):
-            ratios[i, d] = wide_numbers.over(ratios[i, d], total)
-            filtered[i, d] = wide_numbers.to_float(wide_numbers.over(filtered[i, d], total))
+            ratios[i, d] = times(ratios[i, d], scale, True)
+            filtered[i, d] = wide_numbers.to_float(times(filtered[i, d], scale, True))
         log_densities[d] = top + wide_numbers.to_log(total)
     return DONE

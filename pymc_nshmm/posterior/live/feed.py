@@ -45,7 +45,7 @@ class Feed:
         """A sequence before its first step."""
         covariates, group = ({}, None) if origin is None else self.inputs.of_origin(origin, False)
         if (name := self.reader.id_input) is not None and key is not None:
-            covariates[name] = self.fit.spec.inputs.encode({name: [key]}, new_ids=True)[name][0]
+            covariates[name] = self.reader.encode(name, [key])[0]
         return Unit(key, origin, self._no_history, covariates, group)
 
     def resumed_unit(self, key: Hashable, origin: int, ends: Sequence[FilterState]) -> Unit:

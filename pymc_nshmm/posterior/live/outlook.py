@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 from copy import copy
 from itertools import batched
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ class Outlook:
         fit, feed, chains, count = self._fit, self._feed, self._chains, len(self._units)
         futures = (chains.n_draws, self._repeats)
         per_step = sum(len(emission.channels) for emission in feed.emissions)
-        require_room_for_futures(fit, np.prod(futures), steps, per_step if observations else 0)
+        require_room_for_futures(fit, prod(futures), steps, per_step if observations else 0)
         states = np.empty((*futures, count, steps), np.int64)
         probabilities = np.empty((count, steps, fit.n_states))
         emissions = feed.emissions if observations else []

@@ -103,6 +103,10 @@ class RowReader:
             raise ValueError("`time` and `group` must each be one value, or one for each row.")
         return self._rows(columns, by, time, {}, groups)
 
+    def encode(self, name: Any, values: Any) -> np.ndarray:
+        """A list of one input's values as numbers; NaN for an id that the model lacks."""
+        return self._inputs.encode({name: values}, new_ids=True)[name]
+
     def _rows(
         self, columns: Columns, by: Hashable, time: Any, stated: Columns, groups: list[Any]
     ) -> list[Row]:
@@ -160,8 +164,7 @@ class RowReader:
         pairs = zip(rows, values, strict=True)
         kept = [(row, x) for row, x in pairs if not (row.missed and np.all(pd.isna(x)))]
         if kept:
-            column = [x for _, x in kept]
-            encoded = self._inputs.encode({name: column}, new_ids=True)[name]
+            encoded = self.encode(name, [x for _, x in kept])
             for (row, x), code in zip(kept, encoded, strict=True):
                 row.given[name], row.covariates[name] = x, code
 
