@@ -43,9 +43,13 @@ def check_told_apart(model: pm.Model, built: Built, named: pd.Index) -> None:
     # The default priors are the same for all states, so only the user's need a test.
     has_own_priors = bool(recipe.priors) or callable(recipe.dynamics.durations)
     near = cache(lambda: NearSymmetry(model, recipe))
+    minima = np.array(recipe.dynamics.min_duration or [1] * len(states))
     confused = confusable_states(
         states.isin(named),
-        lambda order: not has_own_priors or near().holds(order),
+        lambda order: (
+            np.array_equal(minima[list(order)], minima)
+            and (not has_own_priors or near().holds(order))
+        ),
         recipe.dynamics.allowed,
         pinned,
     )

@@ -75,10 +75,12 @@ class Symmetry:
         *new_inputs, new_prior = self._pieces(moved)
         old, new = ChainInputs(*inputs), ChainInputs(*new_inputs)
         possible = possible_states(old.known_states, len(order))
+        minima = self.spec.structure.min_durations
         n = self.spec.n_running  # the end states only hold copies of another's parameters
         return (
             np.array_equal(possible, possible[:, order])
             and tuple(families[state] for state in order) == families
+            and np.array_equal(minima[order], minima)
             and _same(new_prior, prior)
             and _same(new.initial, old.initial[:, order])
             and _same(new.weights, old.weights[:, :, order][:, :, :, order])
