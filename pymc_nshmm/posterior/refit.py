@@ -13,7 +13,8 @@ from pymc_nshmm.builder.recipe import built_from, require_built
 from pymc_nshmm.builder.refitting import carried_over, for_sampling
 from pymc_nshmm.builder.saving.priors import require_all_priors
 from pymc_nshmm.checks import require_count
-from pymc_nshmm.posterior.fit import Fit
+from pymc_nshmm.posterior.diagnosis import are_stuck, recorded_densities
+from pymc_nshmm.posterior.fit import Fit, posterior_of
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.model_spec import joint_model
 from pymc_nshmm.spec.transformed import Transformed
@@ -115,10 +116,14 @@ def _draws_with_paths(
     idata: xr.DataTree, model: pm.Model, chains: int | None, rng: np.random.Generator
 ) -> list[Values]:
     """A start for each new chain, from the old chains in turn but for those that are stuck."""
-    fit = Fit(idata, model, 1, progressbar=False)
-    chains = idata["posterior"].sizes["chain"] if chains is None else chains
+    posterior = posterior_of(idata)
+    chains = posterior.sizes["chain"] if chains is None else chains
     require_count(chains, "chains", 1)
-    fit.thin(chains + fit.shape[0] - 1)
+    # Not pooled: comparing chains on the new data takes many draws of any new ids' effects.
+    if (densities := recorded_densities(idata, posterior)) is not None:
+        posterior = posterior.isel(chain=~are_stuck(densities))
+    posterior = posterior.isel(chain=slice(chains))
+    fit = Fit(posterior, model, chains + posterior.sizes["chain"] - 1, False, pooled=False)
     fit.load([variable for variable in fit.spec.independent if variable.name in fit.whole])
     draws = [
         values | {fit.path_name: chain.sample_path(table, rng)}

@@ -66,6 +66,7 @@ CASES = {
     "mixture": (["y"], {"components": 2, "covariance": "tied", "max_duration": 12}),
     "joint mixture": (["y", "v"], {"components": 3, "covariance": "diagonal"}),
     "limits": (["y"], {"min_duration": ["2h", 3], "max_duration": "15h"}),
+    "auto": (["y"], {"n_states": "auto", "max_states": 4}),
     "one state": (["y"], {"n_states": 1}),
     "absorbing": (["y"], {"n_states": 3, "allowed": {0: [1], 1: [0, 2], 2: []}}),
     "groups": (["y", "kind"], {"group": "id", "first_stay": "fresh"}),

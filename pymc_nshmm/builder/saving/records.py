@@ -92,7 +92,7 @@ RECORDS = (
         "dynamics",
         Dynamics,
         "states durations max_duration first_stay allowed typical_stay group",
-        later={"n_ends": 0, "min_duration": None},
+        later={"n_ends": 0, "min_duration": None, "infers_states": False},
     ),
     Record("likelihood", Likelihood, "name family columns scales lags covariates"),
     Record("scales", Scales, "centre spread noise level log_centre log_spread n_categories"),
