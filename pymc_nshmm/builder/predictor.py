@@ -55,6 +55,9 @@ class Predictor:
         Whether an id's random effects are the same in every state and for every move.
     centred : bool
         Whether a common random intercept has an exact update, and so is sampled as it is.
+    stages : tuple of str
+        The names of the states after the first, if a common random intercept takes a step of a
+        random walk on entering each. Those steps are further terms, with sds of their own.
     """
 
     name: str
@@ -68,6 +71,7 @@ class Predictor:
     slope_scale: float = 1.0
     common: bool = False
     centred: bool = False
+    stages: tuple[str, ...] = ()
 
     def declare(self, priors: Priors, new_ids: Mapping[Hashable, pd.Index]) -> list[Variable]:
         """Add the parameters to the model on the context, and return its `coefficients`."""
@@ -83,17 +87,28 @@ class Predictor:
     def coefficients(self, model: pm.Model) -> list[Variable]:
         """For each block, (*axes, K); or (ids, *axes, K), with the fitted ids before any others.
 
-        Common effects have length 1 along the axes of states.
+        Common effects that take no steps have length 1 along the axes of states.
         """
-        found = []
-        for block in self.design.blocks:
-            name = self._variable(block)
-            coefficients = model[name]
-            if block.by is not None and f"{name}_new" in model.named_vars:
-                unfitted = model[f"{name}_new"] * self._sd(block, model)
-                coefficients = pt.concatenate([coefficients, unfitted])
-            found.append(pt.expand_dims(coefficients, self._common_axes(block)))
-        return found
+        return [self._by_state(block, self._stored(block, model)) for block in self.design.blocks]
+
+    def stored(self, model: pm.Model) -> dict[str, Variable]:
+        """By name, each block's variable, followed by the effects of any new ids."""
+        return {self._variable(block): self._stored(block, model) for block in self.design.blocks}
+
+    def _stored(self, block: Block, model: pm.Model) -> Variable:
+        """A block's variable, followed by the effects of any new ids."""
+        name = self._variable(block)
+        if block.by is None or f"{name}_new" not in model.named_vars:
+            return model[name]
+        return pt.concatenate([model[name], model[f"{name}_new"] * self._sd(block, model)])
+
+    def _by_state(self, block: Block, effects: Any) -> Any:
+        """An array or tensor of a block's effects, one to a row, with the axes of states put in."""
+        effects = effects[(slice(None), *[None] * (len(self.axes) - len(self._axes(block))))]
+        if not self._walks(block):
+            return effects
+        taken = np.expand_dims(np.tri(1 + len(self.stages)), tuple(range(1, len(self.axes))))
+        return (effects * taken).sum(-1, keepdims=True)
 
     def by_draw(self, model: pm.Model, draws: Sequence[Values]) -> list[np.ndarray]:
         """The `coefficients` with the draws as the first of their axes, and a last row for no id.
@@ -104,17 +119,29 @@ class Predictor:
         sds = [self._sd(block, model) for block in blocks if block.by is not None]
         function = compile_values([*self.coefficients(model), *sds], model.free_RVs, jit=False)
         arrays = [np.array(x) for x in zip(*map(function, draws), strict=True)]
-        found, sd = [], iter(arrays[len(blocks) :])
+        found, sds_by_draw = [], iter(arrays[len(blocks) :])
         for block, array in zip(blocks, arrays, strict=False):
             if block.by is None:
                 found.append(array)
                 continue
-            key = f"{self._variable(block)}_drawn"
-            zeros = np.zeros(np.delete(array.shape[1:], [0, *self._common_axes(block)]))
-            drawn = np.array([values.get(key, zeros) for values in draws]) * next(sd)
-            drawn = np.expand_dims(drawn, self._common_axes(block))
+            key, sd = f"{self._variable(block)}_drawn", next(sds_by_draw)
+            drawn = np.array([values.get(key, np.zeros(sd.shape[1:])) for values in draws]) * sd
+            drawn = self._by_state(block, drawn)
             found.append(np.concatenate([array.swapaxes(0, 1), drawn[None]]))
         return found
+
+    def populations(
+        self, model: pm.Model, draws: Sequence[Values]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield, for each block of ids, what each of an id's Q effects adds, and their (Q, D) sds.
+
+        The first is (Q, ...), in the shape of one id's `coefficients`.
+        """
+        for block in (block for block in self.design.blocks if block.by is not None):
+            function = compile_values([self._sd(block, model)], model.free_RVs, jit=False)
+            sds = np.array([function(values)[0] for values in draws])
+            each = np.eye(sds[0].size).reshape(-1, *sds.shape[1:])
+            yield self._by_state(block, each), sds.reshape(len(sds), -1).T
 
     def population_shapes(self, model: pm.Model) -> Iterator[tuple[str, tuple[int, ...]]]:
         """Yield the name and shape of each array of one id's standardised effects."""
@@ -152,28 +179,29 @@ class Predictor:
         much, so neither funnel arises (Papaspiliopoulos, Roberts and Sköld 2007).
         """
         model, name, features = pm.modelcontext(None), self._variable(block), block.features
-        dims, (owners, labels) = self._dims(block), _sd_owners(block)
+        dims, (owners, labels) = self._dims(block), self._sd_owners(block)
+        names = list(labels) if self._walks(block) else features.names
         sd_dim = f"{self.name}_spline" if block.by is None else f"{name}_term"
         sd_dims = (*self._axes(block), sd_dim)
-        model.add_coords({sd_dim: list(labels), dims[-1]: features.names})
+        model.add_coords({sd_dim: list(labels), dims[-1]: names})
         if block.by is None:
             gram = np.diag(block.gram)
         else:
             model.add_coord(dims[0], storable(block.by.categories))
             gram = np.expand_dims(block.gram, tuple(range(1, len(dims) - 1)))
         information = self.precision[..., None] * gram
-        if self._common_axes(block):  # all the states' rows inform it
+        if self._axes(block) != self.axes:  # all the states' rows inform it
             information = information * len(model.coords["state"])
 
         # The root of the summed variances of the features that share each sd.
-        sizes = np.sqrt(np.bincount(owners, self._spread(block) ** 2))
+        sizes = np.sqrt(np.bincount(owners, np.resize(self._spread(block), len(owners)) ** 2))
         # The density vanishes at zero, where the sampler would stall (Chung et al. 2013).
         rate = 2 * sizes / self.unit[..., None]
         priors.declare(
             f"{name}_sd", sd_dims, pm.Gamma, mask=self._mask(sd_dims), alpha=2.0, beta=rate
         )
         sd = self._sd(block, model)
-        if self.centred and self._common_axes(block) and features.terms == ((),):
+        if self.centred and self.common and features.terms == ((),):
             UnitEffects(name, 0.0, sd, dims=dims, shape=self._shape(dims))
             return
         width = pt.sqrt(1 + information * sd**2)
@@ -191,7 +219,7 @@ class Predictor:
 
     def _sd(self, block: Block, model: pm.Model) -> Variable:
         """(*axes, K) the sd of each of a pooled block's coefficients."""
-        sd, (owners, labels) = model[f"{self._variable(block)}_sd"], _sd_owners(block)
+        sd, (owners, labels) = model[f"{self._variable(block)}_sd"], self._sd_owners(block)
         return sd if len(labels) == len(owners) else sd[..., owners]
 
     def _spread(self, block: Block) -> np.ndarray:
@@ -211,9 +239,15 @@ class Predictor:
         is_common = self.common and block.by is not None
         return tuple(axis for axis in self.axes if not (is_common and axis in _OF_STATES))
 
-    def _common_axes(self, block: Block) -> tuple[int, ...]:
-        """The places of the others in the block's `coefficients`."""
-        return tuple(range(1, 1 + len(self.axes) - len(self._axes(block))))
+    def _walks(self, block: Block) -> bool:
+        return bool(self.stages) and block.features.terms == ((),)
+
+    def _sd_owners(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """(K,) which sd each feature has, and the sds' names. A spline's features share one."""
+        names = block.features.sd_names + [
+            f"step to {x}" for x in self.stages if self._walks(block)
+        ]
+        return pd.factorize(np.array(names, object))
 
     def _dims(self, block: Block) -> tuple[str, ...]:
         if block.by is not None:
@@ -254,11 +288,6 @@ def total_shift(coefficients: Sequence[Any], rows: Rows, states: Any = None) -> 
             term = (each @ x.T).transpose(each.ndim - 1, *range(each.ndim - 1))
         total = term if total is None else total + term
     return total
-
-
-def _sd_owners(block: Block) -> tuple[np.ndarray, np.ndarray]:
-    """(K,) which sd each feature has, and the sds' names. A spline's features share one."""
-    return pd.factorize(np.array(block.features.sd_names, object))
 
 
 def _id_dim(name: Hashable) -> str:

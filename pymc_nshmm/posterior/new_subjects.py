@@ -7,7 +7,8 @@ is the cut posterior of Plummer (2015).
 That conditional can have several modes, as when a subject's baseline makes one state look like
 another. So each subject's modes are found first. For each θ, u is drawn from the Laplace
 approximation at the best, or by importance resampling where modes are rivals (Rubin 1987). A few
-no-U-turn transitions then correct that draw, so it is close to exact and not exact.
+no-U-turn transitions then correct that draw, so it is close to exact and not exact. A fleet's
+baselines and paces have the quicker sampler of `new_units`.
 
 A *subject* is one id of one grouping column. There are B of them, with D effects in all.
 
@@ -29,6 +30,7 @@ import pymc as pm
 from scipy.optimize import minimize
 from scipy.sparse import coo_array, vstack
 
+from pymc_nshmm.posterior.new_units import NewUnits
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.model_spec import ModelSpec, read_model
 from pymc_nshmm.step.hamiltonian.density import Density
@@ -54,6 +56,17 @@ class Modes(NamedTuple):
 
 class NewSubjects:
     """Draws `spec.unfitted`, whose first axes are over ids."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self._sampler = NewUnits.find(spec) or _ByGradients(spec)
+
+    def draw(self, draws: Iterable[Values], rng: np.random.Generator) -> Iterator[Values]:
+        """Yield the effects for each draw of the fitted parameters, all in one numbering."""
+        return self._sampler.draw(draws, rng)
+
+
+class _ByGradients:
+    """`NewSubjects` for any model."""
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, self.density = spec, _density_of(spec.model)

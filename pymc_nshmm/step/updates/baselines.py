@@ -20,6 +20,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
+from pymc_nshmm.kernels.conjugate.gaussian import solve_blocks
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.dependence import density_parents
 from pymc_nshmm.spec.emissions.baselines import BaselineLikelihood, Information
@@ -46,10 +47,20 @@ def total_information(
 
 
 def draw_standardised(information: Information, sds: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """(U, C) baselines over their (C,) `sds`, from the posterior, given standard normal `noise`."""
+    """(U, D) effects over their (D,) `sds`, from the posterior, given standard normal `noise`."""
     precision = information.precision * np.outer(sds, sds) + np.eye(len(sds))
-    pull = information.linear * sds + np.matvec(np.linalg.cholesky(precision), noise)
-    return np.linalg.solve(precision, pull[..., None])[..., 0]
+    return _draw_gaussian(information.linear * sds, precision, noise)
+
+
+def _draw_gaussian(linear: np.ndarray, precision: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """(U, D) draws with these precisions, and means that the precisions take to `linear`."""
+    drawn, widths = linear.flatten(), np.full(len(linear), linear.shape[1])
+    if not solve_blocks(drawn, precision.flatten(), widths, noise.ravel()):
+        raise np.linalg.LinAlgError(
+            "The posterior precision of the units' baselines is singular. Rescale the data, or "
+            "narrow the priors."
+        )
+    return drawn.reshape(linear.shape)
 
 
 class BaselinesUpdate(PopulationUpdate):
@@ -61,33 +72,40 @@ class BaselinesUpdate(PopulationUpdate):
         super().__init__(effects, spec, example)
         self.likelihoods = likelihoods_of(effects, effects, spec)
         found = next(self._intercepts(means, spec, example), None)
-        self.intercept, self.entries = found or (None, np.empty((0, 0), int))
+        self.intercept, self.directions = found or (None, np.empty((0, 0)))
         if self.intercept is not None:
             shape = example[self.intercept.name].shape
             self.intercept_prior = hyperparameters(
                 self.intercept,
                 spec,
                 example,
-                lambda *both: [np.broadcast_to(x, shape).take(self.entries) for x in both],
+                lambda *both: [np.full(shape, x).ravel() for x in both],
             )
 
     def _intercepts(
         self, means: Collection[Variable], spec: ModelSpec, example: Values
     ) -> Iterator[tuple[Variable, np.ndarray]]:
-        """Yield each variable with (K, C) entries whose rise a fall of the baselines cancels."""
+        """Yield each variable whose E entries can cancel any change in all units' D effects.
+
+        With it comes the (E, D) matrix from the fall of the effects to the rise of those entries.
+        """
         name, table = self.effects.name, spec.log_emissions(example)
+        loadings = self.likelihoods[0].roots[self.effects].loadings[: spec.n_running]
         change = self.sds(example) * np.random.default_rng(0).uniform(1, 2, example[name][0].size)
         lowered = example | {name: example[name] - change.reshape(example[name].shape[1:])}
         beside = set().union(*map(density_parents, children(self.effects, spec)))
         for variable in (v for v in means if v in beside and isinstance(v.owner.op, pm.Normal)):
             value = example[variable.name]
-            numbers = np.arange(value.size).reshape(len(np.atleast_1d(value)), -1)
-            # The baselines are those of all its channels, or of one.
-            for entries in [numbers] if change.size > 1 else numbers.T[..., None]:
-                if entries.shape[1] == change.size:
-                    raised = lowered | {variable.name: _raised(value, entries, change)}
-                    if np.allclose(spec.log_emissions(raised), table, rtol=1e-7, atol=1e-7):
-                        yield variable, entries
+            if value.ndim not in (1, 2) or len(value) != len(loadings):
+                continue
+            # The effects are those of all its channels, or of one.
+            every = np.eye(value[0].size)
+            for channels in [every, *every[..., None]]:
+                directions = np.einsum("ik,ac->iack", loadings, channels).reshape(value.size, -1)
+                if directions.shape[1] == change.size:
+                    raised = {variable.name: value + (directions @ change).reshape(value.shape)}
+                    if np.allclose(spec.log_emissions(lowered | raised), table, 1e-7, 1e-7):
+                        yield variable, directions
 
     def redraw(self, values: Values, state: GibbsState, random: Randomness, overrelax: bool) -> int:
         name, rng = self.effects.name, random.rng
@@ -108,7 +126,7 @@ class BaselinesUpdate(PopulationUpdate):
     def _draw_factors(
         self, values: Values, drawn: np.ndarray, information: Information, rng: np.random.Generator
     ) -> np.ndarray:
-        """(C,) factors on the sds, with the baselines in units of those sds held.
+        """(D,) factors on the sds, with the baselines in units of those sds held.
 
         The likelihood is Gaussian in each factor. It proposes, and the sd's prior accepts.
         """
@@ -130,16 +148,10 @@ class BaselinesUpdate(PopulationUpdate):
         assert self.intercept is not None
         means, effects = values[self.intercept.name], values[self.effects.name]
         (centres, spreads), sds = self.intercept_prior(values), self.sds(values)
-        precision = (spreads**-2.0).sum(axis=0) + self.n_units / sds**2
-        pull = ((centres - means.take(self.entries)) / spreads**2).sum(axis=0)
-        pull += effects.sum(axis=0).ravel() / sds**2
-        change = pull / precision + rng.standard_normal(len(sds)) / np.sqrt(precision)
-        values[self.intercept.name] = _raised(means, self.entries, change)
+        scaled = self.directions / spreads[:, None]
+        precision = scaled.T @ scaled + np.diag(self.n_units / sds**2)
+        pull = (centres - means.ravel()) / spreads @ scaled + effects.sum(axis=0).ravel() / sds**2
+        noise = rng.standard_normal((1, len(sds)))
+        change = _draw_gaussian(pull[None], precision[None], noise)[0]
+        values[self.intercept.name] = means + (self.directions @ change).reshape(means.shape)
         values[self.effects.name] = effects - change.reshape(effects.shape[1:])
-
-
-def _raised(value: np.ndarray, entries: np.ndarray, change: np.ndarray) -> np.ndarray:
-    """A copy of `value` with a (C,) `change` added to its (K, C) `entries`."""
-    raised = value.copy()
-    raised.reshape(-1)[entries] += change
-    return raised

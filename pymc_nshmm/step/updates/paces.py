@@ -10,7 +10,8 @@ from collections.abc import Callable
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.inference import LOG_TABLE, Parameters, hazard_logits
+from pymc_nshmm.inference import LOG_TABLE, Parameters
+from pymc_nshmm.inference.trials import Trials
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.dependence import value_parents
 from pymc_nshmm.spec.evaluate import Values
@@ -31,53 +32,19 @@ def pace_places(term: ChainTerm) -> np.ndarray | None:
     return index[:, 0, 0]
 
 
-class Trials:
-    """The K steps of a path at which a stay could end, those at which it did first.
+def pace_likelihoods(
+    chain: Parameters, trials: Trials, places: np.ndarray, span: slice
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The log-likelihood of each pace in a `span` of the pool, as a function of those paces."""
+    hazards, size = trials.hazards(chain), span.stop - span.start
+    owners = places[trials.steps] - span.start
+    owners[(owners < 0) | (owners >= size)] = size
 
-    Attributes
-    ----------
-    rows : (K,) array
-        Each stay's row among the G * N of the chain's durations.
-    places : (K,) array
-        Where each trial's shift stands in the pool of `log_odds`.
-    """
+    def log_likelihoods(paces: np.ndarray) -> np.ndarray:
+        terms = trials.log_probabilities(hazards, np.append(paces, 0.0)[owners])
+        return np.bincount(owners, terms, size)[:size]
 
-    def __init__(self, chain: Parameters, path: np.ndarray, places: np.ndarray) -> None:
-        steps, is_first = np.arange(len(path)), np.zeros(len(path), bool)
-        is_first[chain.bounds[:-1]] = True
-        begins = is_first | (np.diff(path, prepend=0) != 0)
-        began = np.maximum.accumulate(steps * begins)
-        entered = np.concatenate([steps[begins & ~is_first], steps[~begins]])
-        self._n_moves, self.places = int((begins & ~is_first).sum()), places[entered]
-        ages = entered - began[entered - 1]
-        self._longest, self.rows = int(ages.max(initial=1)), path[entered - 1].astype(np.intp)
-        if len(chain.weights if chain.markov else chain.durations) > 1:
-            groups = chain.group[entered if chain.markov else entered - ages]
-            self.rows += groups * chain.initial.shape[1]
-        self._cells = self.rows * self._longest + ages - 1
-
-    def odds(self, chain: Parameters) -> np.ndarray:
-        """(K,) the unshifted odds of leaving."""
-        with np.errstate(over="ignore"):
-            return np.exp(hazard_logits(chain, self._longest)).take(self._cells)
-
-    def log_likelihoods(self, odds: np.ndarray, owners: np.ndarray, n_owners: int) -> np.ndarray:
-        """Each owner's log probability of what happened, given (K,) odds and owners."""
-        against = np.concatenate([1 / odds[: self._n_moves], odds[self._n_moves :]])
-        return -np.bincount(owners, np.log1p(against), n_owners)[:n_owners]
-
-    def of_paces(self, chain: Parameters, span: slice) -> Callable[[np.ndarray], np.ndarray]:
-        """The log-likelihood of each pace in this `span` of the pool, as a function of them."""
-        odds, size = self.odds(chain), span.stop - span.start
-        inside = (self.places >= span.start) & (self.places < span.stop)
-        owners = np.where(inside, self.places - span.start, size)
-
-        def log_likelihoods(paces: np.ndarray) -> np.ndarray:
-            return self.log_likelihoods(
-                odds * np.exp(np.append(paces, 0)).take(owners), owners, size
-            )
-
-        return log_likelihoods
+    return log_likelihoods
 
 
 def draw_paces(
@@ -138,7 +105,8 @@ class PacesUpdate(PopulationUpdate):
             self.redraw_sd(values, rng)
             return 0
         name, sd = self.effects.name, self.sd
-        log_likelihoods = trials.of_paces(self._chain(values), slice(0, self.n_units))
+        every = slice(0, self.n_units)
+        log_likelihoods = pace_likelihoods(self._chain(values), trials, self.places, every)
         paces = draw_paces(log_likelihoods, values[name].ravel(), self.sds(values).item(), rng)
         values[name] = paces.reshape(values[name].shape)
         if sd is not None and self.moves(sd):
@@ -160,14 +128,14 @@ class PacesUpdate(PopulationUpdate):
         values: Values,
         rng: np.random.Generator,
     ) -> None:
-        """Move one variable's entries, given the (K,) entry that each trial has."""
+        """Move one variable's entries, given the (K,) entry that each run of trials has."""
         value = values[gamma.name]
-        factors = np.exp(values[self.effects.name]).take(trials.places)
+        shifts = values[self.effects.name].take(self.places[trials.steps])
 
         def log_densities(logs: np.ndarray) -> np.ndarray:
             chain = self._chain(values | {gamma.name: np.exp(logs).reshape(value.shape)})
-            likelihoods = trials.log_likelihoods(trials.odds(chain) * factors, owners, value.size)
-            return gamma.of_logs(logs, values) + likelihoods
+            terms = trials.log_probabilities(trials.hazards(chain), shifts)
+            return gamma.of_logs(logs, values) + np.bincount(owners, terms, logs.size)[: logs.size]
 
         logs = slice_step(log_densities, np.log(value).ravel(), WIDTH_OF_LOGS, rng)
         values[gamma.name] = np.exp(logs).reshape(value.shape)

@@ -51,7 +51,7 @@ class GammaVariable:
 
 
 class PopulationUpdate(Update):
-    """The (U, C) effects of U units, with their (C,) sds if those have a Gamma prior.
+    """The (U, D) effects of U units, with their (D,) sds if those have a Gamma prior.
 
     Attributes
     ----------
@@ -100,7 +100,7 @@ class PopulationUpdate(Update):
         values[sd.name] = np.exp(logs).reshape(values[sd.name].shape)
 
     def rescale(self, values: Values, factors: np.ndarray) -> None:
-        """Multiply the effects and their sds by (C,) factors."""
+        """Multiply the effects and their sds by (D,) factors."""
         assert self.sd is not None
         factors = factors.reshape(values[self.sd.name].shape)
         for name in self.sd.name, self.effects.name:
