@@ -14,6 +14,7 @@ from pymc_nshmm.inference import (
     restrict,
     score_counts,
 )
+from pymc_nshmm.inference.trials import has_one_shift, log_density_of_trials
 from pymc_nshmm.kernels.conjugate.emissions import along_path
 from pymc_nshmm.spec.evaluate import Values, compile_values
 from pymc_nshmm.spec.symmetry import Symmetry
@@ -161,7 +162,9 @@ class Target:
 
     def log_path_and_readings(self, state: GibbsState) -> float:
         """log p(path, readings | parameters)."""
-        if state.chain.log_odds.size:  # then counts are not sufficient
+        if has_one_shift(state.chain):
+            path_density = log_density_of_trials(state.chain, state.path)
+        elif state.chain.log_odds.size:  # then counts are not sufficient
             path_density = path_log_density(state.chain, state.path)
         else:
             path_density = score_counts(tuple(state.chain), tuple(state.counts.tables))
