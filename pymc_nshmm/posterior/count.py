@@ -56,8 +56,7 @@ def count_states(
     """
     posterior = posterior_of(idata)
     counts = sample_stat(idata, posterior, "n_states")
-    if counts is not None and model is not None:
-        spec = read_model(model)
+    if counts is not None and model is not None and (spec := read_model(model)).holds_data:
         counts = counts if fitted_to_present_data(idata, spec.model, spec.path) else None
     if counts is None:
         fit, rng = Fit(idata, model, max_draws, progressbar), np.random.default_rng(random_seed)
