@@ -15,8 +15,8 @@ RECORDINGS = os.environ.get("RECORDINGS") and os.path.abspath(os.environ["RECORD
 
 def call(side, function, *arguments, cores=1, **environment):
     """Run `benchmarks.sides.<side>.<function>`, which is in a peer's environment if so named."""
-    peer = side.removeprefix("with_").replace("_", "-")
-    python = interpreter(peer) if peer in VERSIONS else sys.executable
+    peer = next((x for x in VERSIONS if side.replace("_", "-").startswith(f"with-{x}")), None)
+    python = interpreter(peer) if peer else sys.executable
     threads = ("OMP", "OPENBLAS", "MKL", "NUMBA")
     settings = os.environ | {f"{library}_NUM_THREADS": "1" for library in threads}
     settings |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(PEERS / "bytecode")}

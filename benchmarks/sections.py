@@ -5,6 +5,7 @@ from functools import cache
 from time import perf_counter
 
 from benchmarks.agreement import same_numbers, same_pass, same_posterior, slowest_effective_draws
+from benchmarks.counting import counting
 from benchmarks.jobs import jobs, labelled
 from benchmarks.launch import RECORDINGS, call
 from benchmarks.real_models import MODELS
@@ -180,6 +181,6 @@ SECTIONS = {
     section.__name__: section
     for section in (
         jobs, labelled, sweep, mixing, real, plain, durations, marginalize, startup,
-        student, million, default, phage, cores, many,
+        student, million, default, phage, cores, many, counting,
     )
 }  # fmt: skip

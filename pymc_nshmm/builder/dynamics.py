@@ -117,6 +117,11 @@ class Dynamics:
                 "max_duration cannot cap durations='geometric', which is a plain HMM. "
                 "Leave it out, or choose another duration family."
             )
+        if self.infers_states and len(set(self.min_duration or ())) > 1:
+            raise ValueError(
+                "min_duration must be one length for all states with n_states='auto', since "
+                "inferred states are interchangeable."
+            )
         if self.durations == "geometric" and self.min_duration is not None:
             raise ValueError(
                 "min_duration cannot hold with durations='geometric', a plain HMM, in which any "
