@@ -1,5 +1,7 @@
 """Minimum stays in the passes: against enumeration, and at hundreds of steps the reference."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
@@ -11,7 +13,7 @@ from pymc_nshmm.kernels import reference
 from pymc_nshmm.kernels.fast import densities, tails
 from tests.kernels.problems import make_problem
 from tests.kernels.test_switching import Shifted, assert_gradients, marginal
-from tests.oracle import Oracle, assert_frequencies
+from tests.oracle import assert_frequencies
 
 MINIMA = (2, 1, 3)
 KINDS = {
@@ -29,7 +31,7 @@ KINDS = {
 def test_every_pass_matches_enumeration(kind):
     case = Shifted([5], minima=MINIMA, **KINDS[kind])
     chain, rng, copies = case.unshifted, np.random.default_rng(0), 6000
-    oracle = Oracle(**{**vars_of(case.oracle), "log_odds": None})
+    oracle = replace(case.oracle, log_odds=None)
     paths, joint = oracle.enumerate(case.table)
     priors = joint - case.table[np.arange(5), paths].sum(axis=1)
     assert logsumexp(priors) == pytest.approx(0, abs=1e-12)
@@ -46,10 +48,6 @@ def test_every_pass_matches_enumeration(kind):
     drawn = many.sample_path(np.tile(case.table, (copies, 1)), rng)
     assert_frequencies(paths, softmax(joint), drawn.reshape(copies, 5))
     assert_frequencies(paths, np.exp(priors), many.simulate(rng).reshape(copies, 5))
-
-
-def vars_of(oracle):
-    return {name: getattr(oracle, name) for name in oracle.__dataclass_fields__}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -72,7 +70,10 @@ def readings_of(stays, states, nats):
     return nats * np.eye(states)[path] + np.random.default_rng(0).normal(size=(len(path), states))
 
 
-@pytest.mark.parametrize(("minimum", "nats"), [(150, 0.2), (150, 8), (40, 300), (560, 1)])
+@pytest.mark.parametrize(
+    ("minimum", "nats"),
+    [(150, 0.2), (150, 8), (40, 300), pytest.param(560, 1, marks=pytest.mark.slow)],
+)
 def test_long_minima_match_the_reference(minimum, nats):
     """Some stays in the readings are too short, so the posterior passes through tiny messages."""
     stays = (minimum * np.array([0.3, 1.1, 0.6, 0.9 if minimum > 500 else 2.5])).astype(int)
