@@ -36,6 +36,7 @@ GROUPS = {
         "check_stays",
         "compute_log_likelihood",
         "one_step_scores",
+        "compare_states",
     ],
     "Plots": [
         "plot_states",
@@ -45,6 +46,7 @@ GROUPS = {
         "plot_effects",
         "plot_forecast",
         "plot_residuals",
+        "plot_comparison",
         "state_colors",
     ],
     "Arrays without a model": ["Chain"],

@@ -5,7 +5,9 @@ from pymc_nshmm.calls import watch_pymc
 from pymc_nshmm.chain import Chain
 from pymc_nshmm.distributions import InverseWishart, MarkovChain, SemiMarkovChain, TransitionWeights
 from pymc_nshmm.many import sample_many
+from pymc_nshmm.many.comparison import compare_states
 from pymc_nshmm.plots.canvas import state_colors
+from pymc_nshmm.plots.comparison import plot_comparison
 from pymc_nshmm.plots.dynamics import plot_durations, plot_transitions
 from pymc_nshmm.plots.effects import plot_effects
 from pymc_nshmm.plots.emissions import plot_emissions
@@ -42,6 +44,7 @@ __all__ = [
     "TransitionWeights",
     "build_model",
     "check_stays",
+    "compare_states",
     "compute_log_likelihood",
     "count_states",
     "effects",
@@ -50,6 +53,7 @@ __all__ = [
     "marginalize",
     "most_likely_path",
     "one_step_scores",
+    "plot_comparison",
     "plot_durations",
     "plot_effects",
     "plot_emissions",
