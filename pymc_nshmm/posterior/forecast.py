@@ -111,9 +111,9 @@ def as_forecast(
     for name, (array, dims) in drawn.items():
         by_chain = array.reshape(fit.shape[0], -1, *array.shape[2:])
         result[name] = ((*LEADING, *dims), by_chain)
-    result["probability"] = (("sequence", "step", "state"), probabilities)
+    result["probability"] = (("sequence", "step", "state"), fit.among_shown(probabilities))
     labels = {dim: index for _, dims in drawn.values() for dim, index in dims.items()}
-    result = by_sequence(fit, with_labels(result, labels | {"state": fit.states}))
+    result = by_sequence(fit, with_labels(result, labels | {"state": fit.shown_states}))
     if (stamps := new_steps.stamps) is None:
         return result
     time = along("step", stamps)

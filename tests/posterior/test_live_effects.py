@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy import stats
 
@@ -137,3 +138,36 @@ def test_resampling_is_unbiased_and_keeps_survivors_in_place():
     picks = np.array([resample(weights, rng) for _ in range(2000)])
     np.testing.assert_allclose(np.bincount(picks.ravel()) / picks.size, weights, atol=0.01)
     assert all((own[own] == own).all() for own in picks)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("resumed_from", [0, 8])
+def test_a_new_engine_has_the_life_that_the_function_gives(resumed_from):
+    rng = np.random.default_rng(0)
+
+    def engine(unit, stays):
+        wear = np.repeat([0.0, 2, 4], stays)[:, None]
+        y = rng.normal(wear + rng.normal(size=2), 0.7)
+        return pd.DataFrame(y, columns=["u", "v"]).assign(unit=unit, cycle=np.arange(len(y)))
+
+    data = pd.concat([engine(k, rng.poisson(rng.gamma(10, 1.5), 3) + 1) for k in range(30)])
+    options = {"sequence": "unit", "time": "cycle", "ends_in": "failed", "allowed": "left_to_right"}
+    model = ns.build_model(data, 3, covariates="(1 | unit)", switching="(1 | unit)", **options)
+    idata = pm.sample(200, tune=150, chains=1, random_seed=0, quiet=True, model=model)
+    new = pd.concat([engine(100, [9, 10, 2]), engine(101, [25, 6, 0])], ignore_index=True)
+    early = new["cycle"] < resumed_from
+    start = ns.with_data(model, new[early]) if resumed_from else model
+    live = ns.LiveFilter(idata, resume=resumed_from > 0, max_draws=200, model=start)
+    live.update(new[~early])
+    assert all(unit.subject is not None for unit in live._units.values())
+    ours = live.remaining_time("failed")
+    theirs = ns.remaining_time(idata, "failed", model=ns.with_data(model, new))
+    draws = ["chain", "draw"]
+    # Each has about 100 effective values of the effects.
+    assert (abs(ours.mean(draws) - theirs.mean(draws)) < 0.4 * theirs.std(draws)).all()
+    np.testing.assert_allclose(ours.std(draws), theirs.std(draws), rtol=0.3)
+    ahead = live.forecast(15)
+    expected = ns.forecast(idata, 15, model=ns.with_data(model, new))
+    np.testing.assert_allclose(ahead["probability"], expected["probability"], atol=0.15)
+    np.testing.assert_allclose(ahead["u"].mean(draws), expected["u"].mean(draws), atol=0.4)
+    np.testing.assert_array_equal(ahead["u"].isnull(), ahead["z"] == 3)

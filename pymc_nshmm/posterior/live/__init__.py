@@ -5,7 +5,8 @@
 `rows`             What the user passes, as encoded rows; `clock` counts the steps between them
 `units`            What a feed remembers of one unit, and the covariates of its next steps
 `feed`             Units taken a step on, many at once
-`densities`        The log density of readings in each state
+`resuming`         Units that take up the model's own sequences
+`step_model`       The model at new steps; `densities` of readings in each state
 `effects`          Random effects of an id that the fit never saw, as linear shifts
 `learning`         Their posterior as readings arrive; `moves` redraws them
 `outlook`          Forecasts and waits from the units' present steps

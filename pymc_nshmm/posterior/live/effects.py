@@ -1,6 +1,7 @@
 """The random effects of an id that the fit never saw, as shifts that are linear in them."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -8,6 +9,15 @@ import pymc as pm
 from pymc_nshmm.builder.predictor import Predictor
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.inputs import Rows
+
+
+class _Block(NamedTuple):
+    """The q effects that one column of ids has in one predictor."""
+
+    name: str  # as in `Predictor.population_shapes`
+    entries: np.ndarray  # (q,) their flat places there; those that shift nothing are left out
+    loadings: np.ndarray  # (q, *axes, K) the coefficients that each adds to, at unit length
+    sd: np.ndarray  # (q, D) in the fitted population
 
 
 class Effects:
@@ -30,38 +40,28 @@ class Effects:
     ) -> None:
         """`combined` joins the predictors' shifts into one."""
         self._predictors, self._combined = predictors, combined
-        # For each predictor and each of its blocks of ids, (q, *axes, K): an effect's coefficients.
-        self._loadings: list[list[np.ndarray]] = []
         lengths = {dim: len(labels) for dim, labels in model.coords.items()}
         lengths["state"] = lengths["next_state"]  # with the end states
         self._axes = [tuple(lengths[axis] for axis in each.axes) for each in predictors]
-        sds = []
-        for predictor, axes in zip(predictors, self._axes, strict=True):
-            shapes = dict(predictor.population_shapes(model))
-            ones = {name: np.ones(shape) for name, shape in shapes.items()}
-            coefficients = predictor.by_draw(model, [draw | ones for draw in draws])
-            blocks = zip(predictor.design.blocks, coefficients, strict=True)
-            self._loadings.append([])
-            for shape, sd in zip(shapes.values(), (x[-1] for b, x in blocks if b.by), strict=True):
-                loading, own = _loading(shape, sd, axes)
-                self._loadings[-1].append(loading)
-                sds.append(own)
-        self.sd = np.concatenate(sds)
+        self._blocks = [
+            _blocks_of(predictor, axes, model, draws)
+            for predictor, axes in zip(predictors, self._axes, strict=True)
+        ]
+        self.sd = np.concatenate([block.sd for blocks in self._blocks for block in blocks])
 
     def design(self, covariates: Rows, count: int) -> np.ndarray:
         """(R, N, ..., Q) the shift per unit of each effect; zero in rows that have a fitted id."""
         shifts, first = [], 0
-        parts = zip(self._predictors, self._loadings, self._axes, strict=True)
-        for predictor, loadings, axes in parts:
+        for predictor, blocks, axes in zip(self._predictors, self._blocks, self._axes, strict=True):
             design = predictor.design
             values = {k: covariates.get(k, np.full(count, np.nan)) for k in design.names}
             rows = design.rows(values, lambda row: f"new row {row} (counted from 0)")
             # Only rows with no reading may lack a covariate.
             features = [np.nan_to_num(x) * (ids < 0)[:, None] for x, ids in rows if ids is not None]
             shift = np.zeros((count, len(self.sd), *axes))
-            for x, loading in zip(features, loadings, strict=True):
-                shift[:, first : first + len(loading)] = np.tensordot(x, loading, (1, -1))
-                first += len(loading)
+            for x, block in zip(features, blocks, strict=True):
+                shift[:, first : first + len(block.sd)] = np.tensordot(x, block.loadings, (1, -1))
+                first += len(block.sd)
             shifts.append(shift)
         return np.moveaxis(self._combined(shifts), 1, -1)
 
@@ -70,22 +70,36 @@ class Effects:
         by_unit = design.reshape(len(effects), -1, len(self.sd)) @ (self.sd * effects)
         return by_unit.reshape(*design.shape[:-1], -1)
 
+    def replaced(self, effects: np.ndarray, drawn: Values) -> np.ndarray:
+        """(Q, D) effects, with those that `drawn` holds by name, as (D, ...), in their places."""
+        effects, first = effects.copy(), 0
+        for block in (block for blocks in self._blocks for block in blocks):
+            if block.name in drawn:
+                flat = drawn[block.name].reshape(effects.shape[1], -1)
+                effects[first : first + len(block.sd)] = flat[:, block.entries].T
+            first += len(block.sd)
+        return effects
 
-def _loading(
-    shape: tuple[int, ...], sd: np.ndarray, axes: tuple[int, ...]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which of (*axes, K) coefficients each effect moves, and its (q, D) sd.
 
-    The effects have this `shape`, and `sd` is (D, ...) that of the coefficients; both broadcast.
-    Effects on moves that cannot happen are left out.
+def _blocks_of(
+    predictor: Predictor, axes: tuple[int, ...], model: pm.Model, draws: Sequence[Values]
+) -> list[_Block]:
+    """A predictor's random effects, read from its coefficients as each in turn is set to 1.
+
+    Draws differ only in the scale of each effect, so one draw gives the loadings.
     """
-    whole, size = (*axes, shape[-1]), int(np.prod(shape))
-    owners = np.broadcast_to(np.arange(size).reshape(shape), sd.shape[1:])
-    # End states, which come last, have no coefficients.
-    lacking = [(0, n - m if m > 1 else 0) for n, m in zip(whole, owners.shape, strict=True)]
-    owners, sd = np.pad(owners, lacking), np.pad(sd, [(0, 0), *lacking])
-    sd = np.broadcast_to(sd, (len(sd), *whole))
-    masks = [(owners == q) & sd.any(axis=0) for q in range(size)]
-    masks = [mask for mask in masks if mask.any()]
-    sds = [sd[:, mask][:, 0] for mask in masks]
-    return np.reshape(masks, (-1, *whole)).astype(float), np.reshape(sds, (-1, len(sd)))
+    found, places = [], [k for k, block in enumerate(predictor.design.blocks) if block.by]
+    for place, (name, shape) in zip(places, predictor.population_shapes(model), strict=True):
+        each = np.eye(np.prod(shape, dtype=int)).reshape(-1, *shape)
+        probes = [draws[0] | {name: x} for x in each] + [x | {name: each.sum(0)} for x in draws]
+        own = predictor.by_draw(model, probes)[place][-1]
+        # End states, which come last, have no coefficients.
+        lacking = [(0, n - m if m > 1 else 0) for n, m in zip(axes, own.shape[1:-1], strict=True)]
+        whole = (*axes, own.shape[-1])
+        own = np.broadcast_to(np.pad(own, [(0, 0), *lacking, (0, 0)]), (len(own), *whole))
+        alone, together = np.split(own.reshape(len(own), -1), [len(each)])
+        (entries,) = np.nonzero(alone.any(axis=1))
+        loadings = alone[entries] / np.linalg.norm(alone[entries], axis=1, keepdims=True)
+        sd = np.linalg.solve(loadings @ loadings.T, loadings @ together.T)
+        found.append(_Block(name, entries, loadings.reshape(-1, *whole), sd))
+    return found

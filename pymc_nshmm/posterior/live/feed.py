@@ -7,7 +7,8 @@ from zlib import crc32
 
 import numpy as np
 
-from pymc_nshmm.inference import ChainDraws, FilterState
+from pymc_nshmm.inference import ChainDraws
+from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.fit import Fit
 from pymc_nshmm.posterior.live.clock import Clock
 from pymc_nshmm.posterior.live.learning import Subject, learn, new_subject
@@ -48,20 +49,9 @@ class Feed:
             covariates[name] = self.reader.encode(name, [key])[0]
         return Unit(key, origin, self._no_history, covariates, group)
 
-    def resumed_unit(self, key: Hashable, origin: int, ends: Sequence[FilterState]) -> Unit:
-        """A fitted sequence at its last step, given each draw's `NumericChain.filter_state`."""
-        lengths, filtered = self.fit.lengths, self.model.chains.resumed(ends, origin)
-        last = self.fit.timeline.index[lengths[: origin + 1].sum() - 1]
-        return Unit(
-            key,
-            origin,
-            tuple(emission.history(np.array([origin]))[0] for emission in self.emissions),
-            *self.inputs.of_origin(origin, True),
-            stamp=None if self.clock.step is None else last,
-            n_steps=int(lengths[origin]),
-            running=filtered.running,
-            probabilities=filtered.probabilities @ self._equal_weights,
-        )
+    def new_subject(self, unit: Unit) -> Subject:
+        """A unit's random effects before any reading. Their seed depends on its id."""
+        return new_subject(self.model, (self.seed, crc32(str(unit.id).encode())))
 
     def run(
         self, units: Sequence[Unit], rows: list[Row], places: Sequence[list[int]]
@@ -79,6 +69,10 @@ class Feed:
                     units[u] = unit
                     if place is not None:
                         probabilities[place] = unit.probabilities
+            if batch[0] == 0 and len(batch) < len(units):
+                each = np.mean([sum(x.nbytes for x in units[u].running) for u in batch])
+                job = f"Updating {len(units):,} units"
+                require_memory(each * len(units), job, "Lower `max_draws`, or use several feeds.")
         return units, probabilities
 
     def weights(self, subject: Subject | None) -> np.ndarray:
@@ -158,8 +152,10 @@ class Feed:
         self, unit: Unit, row: Row, covariates: dict[Any, Any]
     ) -> tuple[Unit, Subject | None]:
         """Note a step's ids that the fit never saw, and give a unit that begins so a subject."""
-        absent = [name for name in self.inputs.ids if np.isnan(covariates.setdefault(name, np.nan))]
         labels = dict(unit.new_ids)
+        # A model from `with_data` has codes for its new ids, whose effects would stand still.
+        covariates |= {k: np.nan for k, label in labels.items() if row.given.get(k) == label}
+        absent = [name for name in self.inputs.ids if np.isnan(covariates.setdefault(name, np.nan))]
         for name in filter(row.given.__contains__, absent):
             if (first := labels.setdefault(name, row.given[name])) != row.given[name]:
                 raise ValueError(
@@ -173,7 +169,7 @@ class Feed:
                     f"The sequence began with a fitted {absent[0]!r}, and now has none or a new "
                     "one. Give a fitted one, or let the new one begin a sequence of its own."
                 )
-            subject = new_subject(self.model, (self.seed, crc32(str(unit.id).encode())))
+            subject = self.new_subject(unit)
         return unit._replace(new_ids=tuple(labels.items())), subject
 
     def _filter(self, pending: list[Pending]) -> Iterator[Unit]:

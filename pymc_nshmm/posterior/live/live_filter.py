@@ -18,6 +18,7 @@ from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.live.feed import Feed
 from pymc_nshmm.posterior.live.learning import FEWEST_PARTICLES
 from pymc_nshmm.posterior.live.outlook import Outlook
+from pymc_nshmm.posterior.live.resuming import resumed_units
 from pymc_nshmm.posterior.live.rows import Row
 from pymc_nshmm.posterior.live.units import Unit
 from pymc_nshmm.posterior.readings import all_emissions, draws_for
@@ -82,13 +83,9 @@ class LiveFilter:
         if sequence is not None and fit.spec.holds_data and (resume or not has_effects):
             fit.sequence_number(sequence)  # raises unless it is one of the model's
         if resume:
-            ends = [
-                each.chain.filter_state(each.log_emissions) for each in fit.draws("Catching up")
-            ]
-            ends = [end for end in ends for _ in range(repeats)]
-            for key, origin in (self._origins or {None: 0}).items():
-                if sequence is None or key == sequence:
-                    self._units[key] = self._feed.resumed_unit(key, origin, ends)
+            origins = self._origins or {None: 0}
+            chosen = origins if sequence is None else {sequence: origins[sequence]}
+            self._units = {unit.id: unit for unit in resumed_units(self._feed, chosen)}
 
     def update(
         self,
@@ -138,6 +135,7 @@ class LiveFilter:
         if adopts:
             self._units.clear()
         self._units.update(zip(places, units, strict=True))
+        probabilities = feed.fit.among_shown(probabilities)
         if table is None:
             return pd.Series(probabilities[0], self._states, name="probability", copy=False)
         return pd.DataFrame(probabilities, table.index, self._states, copy=False)
@@ -145,10 +143,10 @@ class LiveFilter:
     @property
     def probabilities(self) -> pd.DataFrame:
         """The probability of each state at each unit's latest step, with a row for each id."""
-        units = self._in_order()
-        rows = np.reshape([unit.probabilities for unit in units], (-1, len(self._states)))
+        units, fit = self._in_order(), self._feed.fit
+        rows = np.reshape([unit.probabilities for unit in units], (-1, fit.n_states))
         ids = pd.Index([unit.id for unit in units], name="sequence", tupleize_cols=False)
-        return pd.DataFrame(rows, ids, self._states)
+        return pd.DataFrame(fit.among_shown(rows), ids, self._states)
 
     def drop(self, sequence: Any) -> None:
         """Forget the unit with this id, or those in a list. A later reading begins it afresh."""
@@ -214,6 +212,7 @@ class LiveFilter:
         return {
             "model": cloudpickle.dumps(fit.model),  # plain pickle cannot hold a pm.Model
             "posterior": fit.posterior.drop_vars(fit.path_name, errors="ignore").compute(),
+            "shown": fit.shown,
             "feed": (model.draws, model.chains, self._feed.seed),
             "own": {name: getattr(self, name) for name in ("_sequence", "_resumed", "_units")},
         }
@@ -222,11 +221,12 @@ class LiveFilter:
         idata, model = xr.DataTree.from_dict({"posterior": state["posterior"]}), state["model"]
         with warnings.catch_warnings(action="ignore"):  # they were given as the feed began
             fit = Fit(idata, pickle.loads(model), "all", progressbar=False, pooled=False)
+        fit.shown = state["shown"]
         self._start(Feed(fit, *state["feed"]))
         self.__dict__ |= state["own"]
 
     def _start(self, feed: Feed) -> None:
-        self._feed, self._states, ids = feed, feed.fit.states, feed.fit.timeline.ids
+        self._feed, self._states, ids = feed, feed.fit.shown_states, feed.fit.timeline.ids
         if not feed.fit.spec.holds_data and feed.reader.id_input is None:
             ids = None  # they only stand in for the fitted ones
         self._origins = {} if ids is None else {key: k for k, key in enumerate(ids.tolist())}

@@ -68,6 +68,8 @@ class Inputs:
     def of_origin(self, origin: int, resumed: bool) -> tuple[dict[Any, Any], int | None]:
         """The covariates and group at a fitted sequence's end; unless `resumed`, its constants."""
         fit, inputs = self._fit, self._inputs
+        if not fit.spec.holds_data:  # its rows only stand in for the fitted ones
+            return {}, None
         stop = int(fit.lengths[: origin + 1].sum())
         steps, covariates = slice(stop - fit.lengths[origin], stop), {}
         for name in self._names:
@@ -134,6 +136,8 @@ class Inputs:
             return int(code)
         if self.steady_group and unit.group is not None:
             return unit.group
+        if self.steady_group and column is not None and column.name in unit.covariates:
+            return int(unit.covariates[column.name])  # the unit's id
         if self.steady_group:
             raise ValueError("The chain has groups. Pass group=, or give LiveFilter a `sequence`.")
         remedy = "Pass them as group=, or pass what they are made from in future=."
