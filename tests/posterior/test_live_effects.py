@@ -152,7 +152,7 @@ def test_a_new_engine_has_the_life_that_the_function_gives(resumed_from):
 
     data = pd.concat([engine(k, rng.poisson(rng.gamma(10, 1.5), 3) + 1) for k in range(30)])
     options = {"sequence": "unit", "time": "cycle", "ends_in": "failed", "allowed": "left_to_right"}
-    model = ns.build_model(data, 3, covariates="(1 | unit)", switching="(1 | unit)", **options)
+    model = ns.build_model(data, 4, covariates="(1 | unit)", switching="(1 | unit)", **options)
     idata = pm.sample(200, tune=150, chains=1, random_seed=0, quiet=True, model=model)
     new = pd.concat([engine(100, [9, 10, 2]), engine(101, [25, 6, 0])], ignore_index=True)
     early = new["cycle"] < resumed_from

@@ -15,8 +15,8 @@ class _Block(NamedTuple):
     """The q effects that one column of ids has in one predictor."""
 
     name: str  # as in `Predictor.population_shapes`
-    entries: np.ndarray  # (q,) their flat places there; those that shift nothing are left out
-    loadings: np.ndarray  # (q, *axes, K) the coefficients that each adds to, at unit length
+    entries: np.ndarray  # (q,) their flat places there; none for a move that cannot happen
+    loadings: np.ndarray  # (q, *axes, K) what a unit of each adds to the coefficients
     sd: np.ndarray  # (q, D) in the fitted population
 
 
@@ -84,22 +84,13 @@ class Effects:
 def _blocks_of(
     predictor: Predictor, axes: tuple[int, ...], model: pm.Model, draws: Sequence[Values]
 ) -> list[_Block]:
-    """A predictor's random effects, read from its coefficients as each in turn is set to 1.
-
-    Draws differ only in the scale of each effect, so one draw gives the loadings.
-    """
-    found, places = [], [k for k, block in enumerate(predictor.design.blocks) if block.by]
-    for place, (name, shape) in zip(places, predictor.population_shapes(model), strict=True):
-        each = np.eye(np.prod(shape, dtype=int)).reshape(-1, *shape)
-        probes = [draws[0] | {name: x} for x in each] + [x | {name: each.sum(0)} for x in draws]
-        own = predictor.by_draw(model, probes)[place][-1]
+    """A predictor's random effects, with loadings over the whole of these `axes`."""
+    found, populations = [], predictor.populations(model, draws)
+    for (name, _), (own, sd) in zip(predictor.population_shapes(model), populations, strict=True):
+        (entries,) = np.nonzero(sd.any(axis=1))
+        whole = (len(own), *axes, own.shape[-1])
         # End states, which come last, have no coefficients.
-        lacking = [(0, n - m if m > 1 else 0) for n, m in zip(axes, own.shape[1:-1], strict=True)]
-        whole = (*axes, own.shape[-1])
-        own = np.broadcast_to(np.pad(own, [(0, 0), *lacking, (0, 0)]), (len(own), *whole))
-        alone, together = np.split(own.reshape(len(own), -1), [len(each)])
-        (entries,) = np.nonzero(alone.any(axis=1))
-        loadings = alone[entries] / np.linalg.norm(alone[entries], axis=1, keepdims=True)
-        sd = np.linalg.solve(loadings @ loadings.T, loadings @ together.T)
-        found.append(_Block(name, entries, loadings.reshape(-1, *whole), sd))
+        lacking = [(0, n - m if m > 1 else 0) for n, m in zip(whole, own.shape, strict=True)]
+        loadings = np.broadcast_to(np.pad(own, lacking), whole)
+        found.append(_Block(name, entries, loadings[entries], sd[entries]))
     return found

@@ -52,7 +52,7 @@ class _Unfitted:
             self._is_labelled = ~possible_states(known, spec.n_states)[:, : spec.n_running].all(1)
 
     def still_learning(self, unit: Unit, steps: slice) -> Unit:
-        """The unit, with its new ids' effects as particles if its own readings alone inform them."""
+        """The unit, with its new ids' effects as particles if only its readings inform them."""
         feed, labels = self._feed, self._own_new_ids(steps)
         if not labels or self._is_labelled[steps].any():
             return unit
