@@ -116,9 +116,11 @@ class BaselinesUpdate(PopulationUpdate):
         sds, noise = self.sds(values), rng.standard_normal(information.linear.shape)
         drawn = sds * draw_standardised(information, sds, noise)
         values[name] = drawn.reshape(values[name].shape)
-        if self.moves(self.sd):
+        if self.sd and self.moves(self.sd):
             self.redraw_sd(values, rng)
-            self.rescale(values, self._draw_factors(values, drawn, information, rng))
+            factors = self._draw_factors(values, drawn, information, rng)
+            for scaled in name, self.sd.name:
+                values[scaled] = values[scaled] * factors.reshape(values[name].shape[1:])
         if self.intercept in self.movable:
             self._translate(values, rng)
         return 0

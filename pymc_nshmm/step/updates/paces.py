@@ -3,6 +3,10 @@
 A pace is added to the log odds of every move of its unit. So each step of a path is a Bernoulli
 trial, to leave or to stay, whose odds are those of the stay's age times exp(pace). The paces are
 independent given the durations, and the states' durations given the paces.
+
+A pace stretches a Weibull stay by about exp(-pace / shape). So the data hardly tell the mean pace
+from the scales, or the paces' spread from the shapes, and a move follows each of those ridges
+(Liu and Sabatti 2000; see `baselines`).
 """
 
 from collections.abc import Callable
@@ -10,7 +14,7 @@ from collections.abc import Callable
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_nshmm.inference import LOG_TABLE, Parameters
+from pymc_nshmm.inference import LOG_TABLE, WEIBULL, Parameters
 from pymc_nshmm.inference.trials import Trials
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.dependence import value_parents
@@ -22,6 +26,7 @@ from pymc_nshmm.step.updates.population import GammaVariable, PopulationUpdate, 
 from pymc_nshmm.step.updates.slices import slice_step
 
 WIDTH_OF_LOGS, WIDTH_IN_SDS = 1.5, 4.0  # of the slice steps' first intervals
+SHAPE, SCALE = range(2)  # the columns of a Weibull's parameters
 
 
 def pace_places(term: ChainTerm) -> np.ndarray | None:
@@ -59,12 +64,14 @@ def draw_paces(
 
 
 class PacesUpdate(PopulationUpdate):
-    """The sd moves given the paces, and then with them, as in `BaselinesUpdate`.
+    """Each variable moves given the others, and then together they follow two ridges.
 
     Attributes
     ----------
     durations : list of (GammaVariable, array)
         With each, the (G * N,) entry of it that each row of the durations has; E for none.
+    weibull : dict
+        Which of those are the `SHAPE` and the `SCALE` of Weibull stays, or None.
     """
 
     @staticmethod
@@ -80,14 +87,19 @@ class PacesUpdate(PopulationUpdate):
     ) -> None:
         super().__init__(effects, spec, example)
         self.term, self.places = term, term.index["log_odds"][:, 0, 0].copy()
-        self.durations = []
+        self.durations, self.weibull = [], dict.fromkeys([SHAPE, SCALE])
+        is_weibull = (term.example.families[:, 0] == WEIBULL).all()
         for variable in spec.model.free_RVs:
             if children(variable, spec) == [spec.path] and _roles(variable, term) == ["duration"]:
-                gamma, owners = GammaVariable.find(variable, spec, example), _owners(variable, term)
+                gamma = GammaVariable.find(variable, spec, example)
+                owners = _owners(variable, term, example[variable.name].size)
                 if gamma is not None and owners is not None:
                     self.durations.append((gamma, owners))
                     self.gammas.append(gamma)
                     self.variables.append(variable)
+                    for column in self.weibull if is_weibull else ():
+                        if _entries(variable, term)[:, column].max() >= 0:
+                            self.weibull[column] = gamma
 
     def _chain(self, values: Values) -> Parameters:
         """Without its (T, N) shifts, which no hazard reads."""
@@ -104,21 +116,61 @@ class PacesUpdate(PopulationUpdate):
         if self.effects not in self.variables:
             self.redraw_sd(values, rng)
             return 0
-        name, sd = self.effects.name, self.sd
+        name = self.effects.name
         every = slice(0, self.n_units)
         log_likelihoods = pace_likelihoods(self._chain(values), trials, self.places, every)
         paces = draw_paces(log_likelihoods, values[name].ravel(), self.sds(values).item(), rng)
         values[name] = paces.reshape(values[name].shape)
-        if sd is not None and self.moves(sd):
-            self.redraw_sd(values, rng)
-            start = np.log(self.sds(values))
-
-            def log_densities(logs: np.ndarray) -> np.ndarray:
-                scaled = paces * np.exp(logs - start)
-                return sd.of_logs(logs, values) + log_likelihoods(scaled).sum()
-
-            self.rescale(values, np.exp(slice_step(log_densities, start, 1.0, rng) - start))
+        self.redraw_sd(values, rng)
+        if self.moves(self.sd):
+            self._spread(values, trials, rng)
+        if self.moves(self.weibull[SCALE]) and self.weibull[SCALE] is not self.weibull[SHAPE]:
+            self._hasten(values, trials, rng)
         return 0
+
+    def _spread(self, values: Values, trials: Trials, rng: np.random.Generator) -> None:
+        """Multiply the paces and their sd by one factor, and with them any Weibull shapes."""
+        gammas = [each for each in (self.sd, self.weibull[SHAPE]) if each and self.moves(each)]
+        start = {name: values[name] for name in [self.effects.name, *(x.name for x in gammas)]}
+
+        def moved(step: float) -> tuple[Values, float]:
+            return {name: x * np.exp(step) for name, x in start.items()}, self.n_units * step
+
+        self._slide(values, moved, 4 / self.n_units**0.5, trials, rng)
+
+    def _hasten(self, values: Values, trials: Trials, rng: np.random.Generator) -> None:
+        """Raise all paces, and lengthen the Weibull scales so that the hazards hardly change."""
+        gamma, owners = next(each for each in self.durations if each[0] is self.weibull[SCALE])
+        scales, paces = values[gamma.name], values[self.effects.name]
+        shapes = self._chain(values).durations[..., SHAPE].ravel()
+        slopes = np.zeros(scales.size + 1)
+        slopes[owners] = 1 / shapes
+        slopes = slopes[:-1].reshape(scales.shape)
+
+        def moved(step: float) -> tuple[Values, float]:
+            return {self.effects.name: paces + step, gamma.name: scales * np.exp(step * slopes)}, 0
+
+        self._slide(values, moved, 4 * self.sds(values).item() / self.n_units**0.5, trials, rng)
+
+    def _slide(
+        self,
+        values: Values,
+        moved: Callable[[float], tuple[Values, float]],
+        width: float,
+        trials: Trials,
+        rng: np.random.Generator,
+    ) -> None:
+        """A slice step along a group of moves. Each gives values and the paces' log Jacobian."""
+        places = self.places[trials.steps]
+
+        def log_density(step: np.ndarray) -> np.ndarray:
+            new, jacobian = moved(step.item())
+            new = values | new
+            shifts = new[self.effects.name].take(places)
+            path = trials.log_probabilities(trials.hazards(self._chain(new)), shifts).sum()
+            return np.array([path + sum(self.log_density(new)) + jacobian])
+
+        values |= moved(slice_step(log_density, np.zeros(1), width, rng).item())[0]
 
     def _redraw_durations(
         self,
@@ -147,12 +199,20 @@ def _roles(variable: Variable, term: ChainTerm) -> list[str]:
     return [role for role in roots if variable in value_parents(roots[role])]
 
 
-def _owners(variable: Variable, term: ChainTerm) -> np.ndarray | None:
+def _entries(variable: Variable, term: ChainTerm) -> np.ndarray:
+    """(G * N, P) the entry of a variable that each parameter of the durations is, or -1."""
+    (source,), index = term.pools["duration"].direct(variable), term.index["duration"]
+    assert source is not None
+    places = index.reshape(-1, index.shape[-1])
+    return np.where(
+        (places >= source.start) & (places < source.span.stop), places - source.start, -1
+    )
+
+
+def _owners(variable: Variable, term: ChainTerm, size: int) -> np.ndarray | None:
     """As in `PacesUpdate.durations`; None unless each row picks at most one of its entries."""
     source, *others = term.pools["duration"].direct(variable)
     if source is None or others or (term.example.families[:, 0] <= LOG_TABLE).any():
         return None
-    size, index = source.span.stop - source.start, term.index["duration"]
-    entries = index.reshape(-1, index.shape[-1]) - source.start
-    inside = (entries >= 0) & (entries < size)
-    return None if (inside.sum(axis=1) > 1).any() else np.where(inside, entries, size).min(axis=1)
+    entries = _entries(variable, term)
+    return None if ((entries >= 0).sum(axis=1) > 1).any() else entries.max(axis=1) % (size + 1)

@@ -99,13 +99,6 @@ class PopulationUpdate(Update):
         logs = slice_step(log_densities, np.log(values[sd.name]).ravel(), 2.0, rng)
         values[sd.name] = np.exp(logs).reshape(values[sd.name].shape)
 
-    def rescale(self, values: Values, factors: np.ndarray) -> None:
-        """Multiply the effects and their sds by (D,) factors."""
-        assert self.sd is not None
-        factors = factors.reshape(values[self.sd.name].shape)
-        for name in self.sd.name, self.effects.name:
-            values[name] = values[name] * factors
-
     def log_density(self, values: Values) -> tuple[float, float]:
         terms = [each.log_density(values) for each in self.gammas if self.moves(each)]
         if self.effects in self.variables:
