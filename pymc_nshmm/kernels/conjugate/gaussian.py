@@ -11,32 +11,80 @@ import math
 import numpy as np
 
 from pymc_nshmm.kernels.jit import kernel, loop, vectorised
+from pymc_nshmm.upstream.simd import (
+    SIMD_WIDTH,
+    load,
+    load_partial,
+    load_splat,
+    reduce_sum,
+    splat,
+    store,
+    store_partial,
+)
+
+type Places = tuple[int, int, int, int, int]
 
 CHUNK = 512  # readings that are worked on together, so that loops vectorise
+NARROW_CHUNK = 96  # the same, so that many features and channels stay in the nearest cache
 
 
-@vectorised
-def _dot(left: np.ndarray, right: np.ndarray, count: int) -> float:
-    total = 0.0
-    for k in range(count):
-        total += left[k] * right[k]
-    return total
+@loop
+def _dot(left: np.ndarray, first: int, right: np.ndarray, other: int, count: int) -> float:
+    """The dot product of `count` floats from two flat positions on."""
+    total, whole = splat(0.0), count - count % SIMD_WIDTH
+    for k in range(0, whole, SIMD_WIDTH):
+        total += load(left, first + k) * load(right, other + k)
+    if whole < count:
+        rest = load_partial(left, first + whole, count - whole, 0.0)
+        total += rest * load_partial(right, other + whole, count - whole, 0.0)
+    return reduce_sum(total)
 
 
-@vectorised
-def _add_multiple(out: np.ndarray, factor: float, vector: np.ndarray, count: int) -> None:
-    for k in range(count):
-        out[k] += factor * vector[k]
+@loop
+def _subtract_rows(
+    out: np.ndarray, at: int, count: int, factors: np.ndarray, rows: np.ndarray, places: Places
+) -> None:
+    """Subtract a combination of rows from `count` floats of `out`, from the flat position `at`.
+
+    `places` says how many rows there are; the flat position of the first of their `factors`, and
+    the stride to the next; and the same two for the `rows`. Four vectors stay in registers.
+    """
+    n_rows, first_factor, factor_stride, first_row, row_stride = places
+    w, done = SIMD_WIDTH, 0
+    while done + 4 * w <= count:
+        to = at + done
+        a, b, c, d = load(out, to), load(out, to + w), load(out, to + 2 * w), load(out, to + 3 * w)
+        for k in range(n_rows):
+            factor = load_splat(factors, first_factor + k * factor_stride)
+            row = first_row + k * row_stride + done
+            a, b = a - factor * load(rows, row), b - factor * load(rows, row + w)
+            c, d = c - factor * load(rows, row + 2 * w), d - factor * load(rows, row + 3 * w)
+        store(out, to, a)
+        store(out, to + w, b)
+        store(out, to + 2 * w, c)
+        store(out, to + 3 * w, d)
+        done += 4 * w
+    while done < count:
+        a = load_partial(out, at + done, count - done, 0.0)
+        for k in range(n_rows):
+            entries = load_partial(rows, first_row + k * row_stride + done, count - done, 0.0)
+            a = a - load_splat(factors, first_factor + k * factor_stride) * entries
+        store_partial(out, at + done, count - done, a)
+        done += w
 
 
 @loop
 def _factorise(matrix: np.ndarray, width: int) -> None:
-    """Replace the lower triangle of a flat matrix by its Cholesky factor; NaN if it has none."""
+    """Replace the upper triangle of a flat matrix by U, where it is U'U; NaN if there is none."""
     for a in range(width):
-        row = matrix[a * width :]
-        for b in range(a + 1):
-            value = row[b] - _dot(row, matrix[b * width :], b)
-            row[b] = math.sqrt(value) if a == b else value / matrix[b * width + b]
+        at = a * width + a
+        if a > 0:
+            _subtract_rows(matrix, at, width - a, matrix, matrix, (a, a, width, a, width))
+        row = matrix[at:]
+        row[0] = math.sqrt(row[0])
+        scale = 1 / row[0]
+        for b in range(1, width - a):
+            row[b] *= scale
 
 
 @kernel
@@ -54,7 +102,7 @@ def whiten(
             for a in range(channels):
                 for b in range(a + 1):
                     apart = absent[kind, a] or absent[kind, b]
-                    root[a * channels + b] = 1.0 * (a == b) if apart else pool[index[kind, i, a, b]]
+                    root[b * channels + a] = 1.0 * (a == b) if apart else pool[index[kind, i, a, b]]
             _factorise(root, channels)
             out = whitening[kind, i]
             for a in range(channels):
@@ -62,7 +110,7 @@ def whiten(
                 for b in range(a + 1):
                     value = 1.0 * (a == b and present)
                     for c in range(b, a):
-                        value -= root[a * channels + c] * out[c, b]
+                        value -= root[c * channels + a] * out[c, b]
                     out[a, b] = value / diagonal
                 constants[kind, i] -= math.log(diagonal) + present * 0.5 * math.log(2 * math.pi)
     return constants
@@ -79,25 +127,26 @@ def _chunk_squares(
 ) -> None:
     """Leave the squared whitened residuals of `count` readings from `low` on in ``scratch[-1]``.
 
-    `coefficients`, (M, C), and `whitening`, (C, C), are one state's. `scratch` is (C + 2, CHUNK).
+    `coefficients`, (M, C), and `whitening`, (C, C), are one state's. `scratch` has C + 2 rows.
     """
-    features, channels = coefficients.shape
+    (features, channels), chunk = coefficients.shape, scratch.shape[1]
     white, squares = scratch[channels], scratch[channels + 1]
     for a in range(channels):
         errors, readings, first = scratch[a], data[features + a, low:], data[0, low:]
         coefficient, weight = coefficients[0, a], whitening[a, a]
         for r in range(count):
             errors[r] = readings[r] - coefficient * first[r]
-        for m in range(1, features):
-            _add_multiple(errors, -coefficients[m, a], data[m, low:], count)
+        if features > 1:
+            places = features - 1, channels + a, channels, data.shape[1] + low, data.shape[1]
+            _subtract_rows(scratch, a * chunk, count, coefficients, data, places)
         if a == 0:
             for r in range(count):
                 squares[r] = (weight * errors[r]) ** 2
             continue
         for r in range(count):
-            white[r] = weight * errors[r]
-        for b in range(a):
-            _add_multiple(white, whitening[a, b], scratch[b], count)
+            white[r] = -weight * errors[r]
+        places = a, a * channels, 1, 0, chunk
+        _subtract_rows(scratch, channels * chunk, count, whitening, scratch, places)
         for r in range(count):
             squares[r] += white[r] ** 2
 
@@ -118,11 +167,12 @@ def add_gaussian(
     `constants`, (K, N), are the log normalisers. To `overwrite` the table instead, each step must
     have exactly one reading.
     """
-    scratch = np.empty((coefficients.shape[3] + 2, CHUNK))
+    chunk = CHUNK if data.shape[0] <= 4 else NARROW_CHUNK
+    scratch = np.empty((coefficients.shape[3] + 2, chunk))
     squares = scratch[-1]
     for kind in range(edges.size - 1):
-        for low in range(edges[kind], edges[kind + 1], CHUNK):
-            count, at = min(CHUNK, edges[kind + 1] - low), steps[low:]
+        for low in range(edges[kind], edges[kind + 1], chunk):
+            count, at = min(chunk, edges[kind + 1] - low), steps[low:]
             for i in range(table.shape[1]):
                 _chunk_squares(data, low, count, coefficients[kind, i], whitening[kind, i], scratch)
                 constant = constants[kind, i]
@@ -162,11 +212,13 @@ def tally_moments(
                     for r in range(count):
                         scratch[a, r] = data[a, members[i, r]]
                     if a >= features:
-                        for m in range(features):
-                            coefficient = coefficients[kind, i, m, a - features]
-                            _add_multiple(scratch[a], -coefficient, scratch[m], count)
+                        places = features, a - features, size - features, 0, CHUNK
+                        own = coefficients[kind, i]
+                        _subtract_rows(scratch, a * CHUNK, count, own, scratch, places)
                     for b in range(a + 1):
-                        moments[kind, i, a, b] += _dot(scratch[a], scratch[b], count)
+                        moments[kind, i, a, b] += _dot(
+                            scratch, a * CHUNK, scratch, b * CHUNK, count
+                        )
                         moments[kind, i, b, a] = moments[kind, i, a, b]
                     moments[kind, i, a, size] += count
     return moments
@@ -215,11 +267,14 @@ def add_factors(
                     e = own[m, a]
                     if e < 0:
                         continue
+                    weights, row = precision[a], rows[e]
                     for b in range(channels):
-                        gradient[e] += precision[a, b] * sums[m, features + b]
-                        for n in range(features):
-                            if 0 <= own[n, b] <= e:
-                                hessian[rows[e] + own[n, b]] += sums[m, n] * precision[a, b]
+                        gradient[e] += weights[b] * sums[m, features + b]
+                    for n in range(features):
+                        others, product = own[n], sums[m, n]
+                        for b in range(channels):
+                            if others[b] >= 0:
+                                hessian[np.uint64(row + others[b])] += product * weights[b]
 
 
 @kernel
@@ -236,11 +291,12 @@ def solve_blocks(
         root, x = hessian[cell:], gradient[low:]
         _factorise(root, width)
         for a in range(width):
-            x[a] = (x[a] - _dot(root[a * width :], x, a)) / root[a * width + a]
-        _add_multiple(x, 1.0, noise[low:], width)
-        for a in range(width - 1, -1, -1):
-            definite &= root[a * width + a] > 0
             x[a] /= root[a * width + a]
-            _add_multiple(x, -x[a], root[a * width :], a)
+            _subtract_rows(x, a + 1, width - a - 1, x, root, (1, a, 0, a * width + a + 1, 0))
+        for a in range(width - 1, -1, -1):
+            at = a * width + a
+            definite &= root[at] > 0
+            x[a] += noise[low + a] - _dot(root, at + 1, x, a + 1, width - a - 1)
+            x[a] /= root[at]
         low, cell = low + width, cell + width**2
     return definite
