@@ -18,11 +18,14 @@ from pymc_nshmm.posterior.diagnosis import (
     density_attribute,
     findings,
     moved_chains,
+    visited_modes,
     warn_of,
 )
 from pymc_nshmm.posterior.fit import Fit
+from pymc_nshmm.posterior.inferred_labels import label_inferred_states
 from pymc_nshmm.posterior.meaning import DISORDERED, attributes
 from pymc_nshmm.posterior.renumbering import renumber_chains
+from pymc_nshmm.spec.hierarchy import find_hierarchy
 from pymc_nshmm.spec.model_spec import ModelSpec, joint_model
 from pymc_nshmm.spec.symmetry import Symmetry
 from pymc_nshmm.upstream.frames import Arguments
@@ -54,13 +57,17 @@ def _finish(call: Arguments, idata: xr.DataTree, model: pm.Model, spec: ModelSpe
     # The Gibbs step numbers its chains alike by itself. Initial values per chain are a choice.
     unaligned = model.root is not spec.model and not isinstance(call["initvals"], list | tuple)
     complete = all(variable.name in posterior for variable in spec.parameters)
-    if complete and (unaligned or spec.ordering is not None):
+    if find_hierarchy(spec.model) is not None:
+        label_inferred_states(idata, model)
+    elif complete and (unaligned or spec.ordering is not None):
         _renumber(idata, model)
     posterior = with_matched_components(idata["posterior"].to_dataset(), spec)
     idata["posterior"] = posterior = unwrapped(posterior, spec)
     if (moved := moved_chains(idata, posterior)) and not call["quiet"]:
         logger.info(moved)
     notes = findings(idata, posterior, spec)
+    if rivals := visited_modes(idata, posterior):
+        notes.append(rivals)
     if not spec.choices_are_complete:
         notes += _arbitrary_names(spec, call["initvals"])
     if call["compute_convergence_checks"]:

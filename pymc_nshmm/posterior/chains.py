@@ -16,6 +16,7 @@ from pymc_nshmm.posterior.diagnosis import are_stuck
 from pymc_nshmm.spec.densities import with_observed_values
 from pymc_nshmm.spec.dependence import parents
 from pymc_nshmm.spec.evaluate import Values, compile_values
+from pymc_nshmm.spec.hierarchy import find_hierarchy
 from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.spec.symmetry import Symmetry, best_match, state_means
 
@@ -138,8 +139,10 @@ def _log_priors(spec: ModelSpec, points: list[Values]) -> np.ndarray:
     Terms whose variables the draws lack are left out.
     """
     model, names = spec.model, points[0].keys()
-    terms = []
+    terms, hierarchy = [], find_hierarchy(model)
     for variable in spec.independent:
+        if hierarchy and variable in hierarchy.variables:
+            continue  # their density swings by thousands of nats, with the weights of unused states
         needed = (parents(variable, model) | {variable}).intersection(model.free_RVs)
         if not all(each.name in names for each in needed):
             continue

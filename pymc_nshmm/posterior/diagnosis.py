@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_nshmm.posterior.in_use import crowding_note
 from pymc_nshmm.spec.model_spec import ModelSpec
 from pymc_nshmm.upstream.frames import LIBRARIES
 
@@ -90,7 +91,8 @@ def findings(idata: Any, posterior: xr.Dataset, spec: ModelSpec) -> list[str]:
         _modes(idata, posterior) or _rivals(idata, posterior) or _labels(idata, posterior)
     )
     capped = _cap(idata, posterior, spec.structure.cap)
-    return [message for message in (disagreement, capped) if message]
+    crowded = crowding_note(sample_stat(idata, posterior, "n_states"), spec)
+    return [message for message in (disagreement, capped, crowded) if message]
 
 
 def _mean_and_error(densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -141,15 +143,31 @@ def _rivals(idata: Any, posterior: xr.Dataset) -> str:
     return f"{RIVALS} They match the search's best at {listed} of the steps. {RIVALS_ADVICE}"
 
 
+def visited_modes(idata: Any, posterior: xr.Dataset) -> str:
+    """A message if the chains jump between rival modes, and more than one holds a twentieth."""
+    modes = sample_stat(idata, posterior, "mode")
+    if modes is None or np.isnan(modes).any() or not np.ptp(modes, axis=1).all():
+        return ""
+    shares = np.sort(np.bincount(modes.astype(int).ravel()))[::-1] / modes.size
+    if shares[1] < 0.05:
+        return ""
+    return (
+        "Rival modes hold comparable mass: "
+        f"{', '.join(f'{share:.0%}' for share in shares[shares > 0])} of the draws. Every chain "
+        "jumps between them, so pooled results weigh them rightly, but a parameter's mean may lie "
+        "in neither. The sample stat `mode` tells them apart."
+    )
+
+
 def moved_chains(idata: Any, posterior: xr.Dataset) -> str:
     """A message if some chains were moved to the best mode in tuning."""
-    jumps = sample_stat(idata, posterior, "mode_jump")
-    if jumps is None or not (moved := jumps[:, -1] > 0).any():
+    gaps = sample_stat(idata, posterior, "mode_gap")
+    if gaps is None or not (moved := gaps[:, -1] > 0).any():
         return ""
     return (
         f"In tuning, the chains {posterior.get_index('chain')[moved].tolist()} were "
-        f"{', '.join(f'{jump:.0f}' for jump in jumps[moved, -1])} nats below the best mode that "
-        "was found, and moved to it. The sample stat `mode_jump` records this."
+        f"{', '.join(f'{gap:.0f}' for gap in gaps[moved, -1])} nats below the best mode that "
+        "was found, and moved to it. The sample stat `mode_gap` records this."
     )
 
 

@@ -14,9 +14,11 @@ from pymc_nshmm.posterior.diagnosis import (
     recorded_densities,
     warn_of,
 )
+from pymc_nshmm.posterior.in_use import IN_USE
 from pymc_nshmm.posterior.meaning import MEANING
 from pymc_nshmm.posterior.renumbering import renumber_chains
 from pymc_nshmm.spec.data_key import fitted_to_present_data
+from pymc_nshmm.spec.hierarchy import find_hierarchy
 from pymc_nshmm.spec.model_spec import ModelSpec
 
 
@@ -39,7 +41,11 @@ def poolable(
     kept = np.ones(len(chains), bool) if densities is None else ~are_stuck(densities)
     # pm.sample has ordered the states already, and other data cannot check that.
     column = spec.ordering if fitted or MEANING not in posterior.attrs else None
-    if comparison and (orders := _orders(comparison, kept, column, fitted)):
+    if find_hierarchy(spec.model) is not None:
+        column = None  # unused states come last, whatever their mean
+    # Where the number of states was inferred, every draw has been numbered alike.
+    is_numbered = IN_USE in posterior.attrs
+    if comparison and not is_numbered and (orders := _orders(comparison, kept, column, fitted)):
         derived = [variable.name for variable in spec.model.deterministics]
         posterior = renumber_chains(posterior.drop_vars(derived, errors="ignore"), spec, orders)
         if kept[list(orders)].any():

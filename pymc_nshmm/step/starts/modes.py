@@ -15,11 +15,12 @@ from pymc_nshmm.step.target import Target
 class Mode(NamedTuple):
     score: float  # the mean of `mode_score` over some sweeps
     values: Values  # the last of those, with its path
+    wander: float = 0.0  # the share of steps whose state changed in the course of them
 
 
 def has_free_count(target: Target) -> bool:
     """Whether the number of states in use is inferred."""
-    return False
+    return target.conjugacy.hierarchy is not None
 
 
 def mode_score(target: Target, state: GibbsState) -> float:

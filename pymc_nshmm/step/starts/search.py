@@ -6,7 +6,7 @@ merging two states to split another, which finds what only the model can see, su
 differ in their stays.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import combinations, islice
@@ -95,7 +95,7 @@ class SearchSpace:
         cost = OPTIMISER_COST if self.optimises_emissions else 1
         self.effort = float(np.clip(FULL_EFFORT_STEPS / target.n_steps / cost, 1 / 3, 1))
         chain = target.chain_term.example
-        minimum = int(np.min(getattr(spec.structure, "min_durations", 1)))
+        minimum = int(spec.structure.min_durations[: spec.n_running].min())
         self.segmenter = Segmenter(chain.bounds, minimum, bool(chain.ongoing))
 
     @cached_property
@@ -155,20 +155,17 @@ class Search:
         """Return the best few modes that were found, the best first. Some may be the same."""
         if (evident := self._from_structure()) and evident[0].score > -np.inf:
             return evident[:1]
-        found: list[Mode] = []
-        for mode in self._candidates():
-            found = _best_first([*found, mode])[:MOST_MODES]
-            if is_plain := self._are_confirmed(found):
-                break
+        found, is_plain = self._fitted_labellings()
         if found[0].score == -np.inf:
             state = self.target.with_values(self.start, found[0].values)
             state = redraw_path(self.target, state, self.random)  # says what is impossible
             return [Mode(-np.inf, self.target.values(state))]
-        if not is_plain:
-            found = _best_first([self._settled(mode) for mode in _hopeful(found)])
+        if not is_plain and len(hopeful := _hopeful(found)) > 1:
+            found = _best_first([self._settled(mode, 10) for mode in hopeful])
         best = self._split_and_merge(found[0], is_plain)
         # The best of several noisy scores is too high, and chains will be measured against it.
-        return _hopeful(_best_first([self._settled(best), *found[1:]]))
+        best = self._settled(best, 2 * sweeps_to_score(self.target))
+        return _hopeful(_best_first([best, *found[1:]]))
 
     def _from_structure(self) -> list[Mode]:
         """Fit the labellings that leave nothing to search for: known states, or states in turn."""
@@ -178,27 +175,35 @@ class Search:
         in_turn = forward_labellings(self.start.chain, target.spec.n_running)
         return _best_first([self._attempt(self._from_labels, x, None, 14) for x in in_turn])
 
-    def _candidates(self) -> Iterator[Mode]:
-        """Fit labellings, the most promising first."""
+    def _fitted_labellings(self) -> tuple[list[Mode], bool]:
+        """The best few modes that labellings lead to, and whether more could hardly do better."""
         space, target = self.space, self.target
-        for labels in space.collapsed_labellings:
-            yield self._attempt(self._from_labels, self._named(labels), None, 5)
-        if has_free_count(target) and space.collapsed_labellings:
-            return  # a rough labelling uses every state
-        rough = first_labellings(space.features, target.n_states, self.random.rng)
-        for labels, mean_stay in islice(rough, round(len(KINDS) * space.effort)):
-            yield self._attempt(self._from_labels, self._named(labels), mean_stay, 5)
+        collapsed = _best_first(
+            [
+                self._attempt(self._from_labels, self._named(x), None, 5)
+                for x in space.collapsed_labellings
+            ]
+        )
+        if has_free_count(target) and collapsed and collapsed[0].score > -np.inf:
+            return collapsed[:1], True  # a rough labelling would use every state
+        rough: list[Mode] = []
+        labellings = first_labellings(space.features, target.n_states, self.random.rng)
+        for labels, mean_stay in islice(labellings, round(len(KINDS) * space.effort)):
+            rough.append(self._attempt(self._from_labels, self._named(labels), mean_stay, 5))
+            found = _best_first(collapsed + rough)[:MOST_MODES]
+            confirmations = sum(mode.score > found[0].score - self.noise for mode in found)
+            are_outclassed = all(mode.score < found[0].score - HOPELESS for mode in rough)
+            if confirmations >= CONFIRMATIONS or (len(rough) >= CONFIRMATIONS and are_outclassed):
+                return found, True
+        return found, False
 
-    def _are_confirmed(self, found: list[Mode]) -> bool:
-        return sum(mode.score > found[0].score - self.noise for mode in found) >= CONFIRMATIONS
-
-    def _settled(self, mode: Mode) -> Mode:
-        """The mode in its best numbering, with a score from enough fresh sweeps."""
+    def _settled(self, mode: Mode, rounds: int) -> Mode:
+        """The mode in its best numbering, with a score from fresh sweeps."""
         values = mode.values
         if not (self.holds_any or self.any_names_do):
             state = self._best_numbering(self.target.with_values(self.start, values))
             values = self.target.values(state)
-        settled = self._attempt(self._sweep, values, 2 * sweeps_to_score(self.target))
+        settled = self._attempt(self._sweep, values, rounds)
         return settled if settled.score > -np.inf else mode
 
     def renumbered(self, mode: Mode, pivot: np.ndarray) -> Mode:
@@ -214,7 +219,7 @@ class Search:
             allowance = 0 if target.spec.ordering is None else ORDER_BY_NATS
             if refit.score > mode.score - self.noise - allowance:
                 return refit
-        return Mode(mode.score, symmetry.permute(mode.values, symmetry.best_order(matches)))
+        return mode._replace(values=symmetry.permute(mode.values, symmetry.best_order(matches)))
 
     def _best_numbering(self, state: GibbsState) -> GibbsState:
         """Swap pairs of states for as long as that raises the density."""
@@ -294,9 +299,12 @@ class Search:
         for done in range(rounds):
             state = target.with_parameters(state, self._fit(state, updates, optimise=True))
             state = redraw_path(target, state, self.random)
-            if done >= rounds // 2:
+            if done < rounds // 2:
+                halfway = state.path
+            else:
                 scores.append(mode_score(target, state))
-        return Mode(float(np.mean(scores)), target.values(state))
+        wander = float(np.mean(state.path != halfway))
+        return Mode(float(np.mean(scores)), target.values(state), wander)
 
     def _split_and_merge(self, best: Mode, is_plain: bool) -> Mode:
         """Try `rearrangements` of the best mode, and begin again from each that beats it."""

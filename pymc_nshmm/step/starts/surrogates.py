@@ -48,7 +48,7 @@ def surrogates(spec: ModelSpec) -> list[Surrogate]:
                     differs = True
                 else:
                     regressions.append(_normal_scores(readings, emission))
-        parts: list[Regressions | Histograms] = [*_stacked(regressions), *_histograms(categories)]
+        parts: list[Regressions | Histograms] = [*stacked(regressions), *_histograms(categories)]
         if parts and (differs or not as_histograms):
             found.append(Surrogate(parts))
     return found
@@ -128,7 +128,7 @@ def _standardised(columns: np.ndarray, most: int) -> np.ndarray:
     return columns
 
 
-def _stacked(regressions: list[Regression]) -> list[Regressions]:
+def stacked(regressions: list[Regression]) -> list[Regressions]:
     """One part for the regressions of each shape, each with its prior."""
     by_shape = defaultdict(list)
     for features, readings in regressions[:MOST_REGRESSIONS]:
