@@ -157,17 +157,17 @@ FAULTS = [
         "test_conjugate.py::test_matrices[missing_channels]",
     ),
     Fault(
-        "Regression noise uses the transposed Cholesky factor",
+        "A jump between modes leaves out its Jacobian",
+        "step/moves/mode_jump.py",
+        "< gain + jacobian:",
+        "< gain:",
+        "test_modes.py::test_jumps_weigh_modes_exactly_even_if_their_shapes_are_misjudged",
+    ),
+    Fault(
+        "Regression noise is scaled by the wrong power of the Cholesky factor",
         "kernels/conjugate/gaussian.py",
-        """        for a in range(width):
-            x[a] = (x[a] - _dot(root[a * width :], x, a)) / root[a * width + a]
-        _add_multiple(x, 1.0, noise[low:], width)
-""",
-        """        for a in range(width):
-            for b in range(a, width):
-                x[a] += root[b * width + a] * noise[low + b]
-            x[a] = (x[a] - _dot(root[a * width :], x, a)) / root[a * width + a]
-""",
+        "x[a] += noise[low + a] - _dot(root, at + 1, x,",
+        "x[a] += noise[low + a] * root[at] ** 0.5 - _dot(root, at + 1, x,",
         f"{PLAN}[lag]",
     ),
     Fault(

@@ -365,7 +365,7 @@ class SemiMarkovGibbs(BlockedStep):
         assert self.state is not None
         random, shares = self._random, NOTHING_PROPOSED.copy()
         totals: dict[str, tuple[float, float]] = {}
-        for move in self.schedule:
+        for move in self.schedule + (self.alignment.moves if self._draws_whole_path else []):
             self.state, accepted, proposed = move(self.state, random)
             if proposed and move.stat is not None:
                 accepted_before, proposed_before = totals.get(move.stat, (0, 0))
@@ -439,7 +439,7 @@ class SemiMarkovGibbs(BlockedStep):
             "n_stays": state.counts.n_stays,
             "n_states": np.count_nonzero(state.counts.visited),
             "near_cap": bool(state.counts.longest_stay >= self._near_cap),
-            **self.alignment.stats(state.path, compared),
+            **self.alignment.stats(state, compared),
         }
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 from pymc.step_methods.state import DataClassState, WithSamplingState
 
 from pymc_nshmm.spec.symmetry import best_match
+from pymc_nshmm.step.moves.mode_jump import ModeJump, Rivals
 from pymc_nshmm.step.starts.labellings import agreement
 from pymc_nshmm.step.starts.modes import Mode, mode_score, sweeps_to_score
 from pymc_nshmm.step.state import GibbsState
@@ -18,7 +19,7 @@ from pymc_nshmm.step.target import Target
 
 COMPARED_DRAWS = 20
 NEGLIGIBLE = 5.0  # nats below the best, beyond all error, at which a mode has no weight
-ALIGNMENT_STATS = ("labels_drifted", "mode_agreement", "mode_jump")
+ALIGNMENT_STATS = ("labels_drifted", "mode_agreement", "mode_gap", "mode", ModeJump.stat)
 
 
 class Pivot(NamedTuple):
@@ -26,6 +27,7 @@ class Pivot(NamedTuple):
 
     path: np.ndarray  # (T,), whose numbering of the states they follow
     mode: Mode | None = None  # in that numbering; where a chain that is far below it goes
+    rivals: Rivals | None = None  # that mode and others of comparable mass, if there are any
 
 
 @dataclass(kw_only=True)
@@ -33,7 +35,7 @@ class AlignmentState(DataClassState):
     pivot: Pivot | None
     agreement: np.ndarray
     scores: list[float]
-    jump: float
+    gap: float
 
 
 class Alignment(WithSamplingState):
@@ -41,7 +43,7 @@ class Alignment(WithSamplingState):
 
     Attributes
     ----------
-    jump : float
+    gap : float
         How many nats the chain was below the best mode when it was moved there; 0 if it never was.
     """
 
@@ -51,7 +53,7 @@ class Alignment(WithSamplingState):
         self.target, self.pivot = target, pivot
         self.agreement = np.zeros((target.n_states, target.n_states))
         self.scores: list[float] = []
-        self.jump = 0.0
+        self.gap = 0.0
         self._scored_draws = 2 * sweeps_to_score(target)
 
     def record(self, state: GibbsState, draw: int, tune: int) -> GibbsState | None:
@@ -62,7 +64,7 @@ class Alignment(WithSamplingState):
         target, due = self.target, tune // 3 if draw <= tune // 3 else tune
         if self.pivot is None or draw > due:
             return None
-        path, mode = self.pivot
+        path, mode, _ = self.pivot
         if mode is not None and due - draw < min(self._scored_draws, due / 2):
             self.scores.append(mode_score(target, state))
         if due - draw < COMPARED_DRAWS:
@@ -72,7 +74,7 @@ class Alignment(WithSamplingState):
         order, scores = target.symmetry.best_order(self.agreement), self.scores
         self.agreement[:], self.scores = 0, []
         if mode is not None and (gap := mode.score - np.mean(scores)) > self._margin(scores):
-            self.jump = float(gap)
+            self.gap = float(gap)
             return target.with_values(state, mode.values)
         if order == sorted(order):
             return None
@@ -87,15 +89,26 @@ class Alignment(WithSamplingState):
         error = spread * (1 / len(scores) + 1 / sweeps_to_score(target)) ** 0.5
         return NEGLIGIBLE + target.layout.size - drawn + 3 * error
 
-    def stats(self, path: np.ndarray, compare: bool) -> dict[str, float]:
-        """A draw's stats. Those that `compare` its (T,) path with the pivot are otherwise NaN."""
-        drifted = shared = np.nan
-        if compare and self.pivot is None:
-            drifted = 0.0
-        elif compare and self.pivot is not None:
-            matches = agreement(self.pivot.path, path, self.target.n_states) / len(path)
+    @property
+    def moves(self) -> list[ModeJump]:
+        """What each draw adds to its sweeps: a jump between rival modes, if there are any."""
+        rivals = self.pivot and self.pivot.rivals
+        return [ModeJump(self.target, rivals)] if rivals else []
+
+    def stats(self, state: GibbsState, compare: bool) -> dict[str, float]:
+        """A draw's stats. Those that `compare` its path with the pivot are otherwise NaN."""
+        stats = dict.fromkeys(ALIGNMENT_STATS, np.nan) | {"mode_gap": self.gap}
+        if compare:
+            stats["labels_drifted"] = 0.0
+        if self.pivot is None:
+            return stats
+        path, mode, rivals = self.pivot
+        if rivals:
+            stats["mode"] = float(rivals.locate(state.parameters)[0])
+        if compare:
+            matches = agreement(path, state.path, self.target.n_states) / len(path)
             shared = float(matches[:, best_match(matches)].trace())
-            drifted = float(shared - matches.trace() > 0.1)
-        if self.pivot is None or self.pivot.mode is None:
-            shared = np.nan  # the chains have no pivot in common
-        return {"labels_drifted": drifted, "mode_agreement": shared, "mode_jump": self.jump}
+            stats["labels_drifted"] = float(shared - matches.trace() > 0.1)
+            if mode is not None:  # else each chain has a pivot of its own
+                stats["mode_agreement"] = shared
+        return stats

@@ -13,9 +13,11 @@ from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.dependence import density_parents, value_parents
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.symmetry import state_means
+from pymc_nshmm.step.moves.mode_jump import Rivals
 from pymc_nshmm.step.moves.whole_path import redraw_path
 from pymc_nshmm.step.starts.alignment import Pivot
 from pymc_nshmm.step.starts.modes import Mode
+from pymc_nshmm.step.starts.rivals import find_rivals
 from pymc_nshmm.step.starts.search import Search, SearchSpace, nearest_possible_path
 from pymc_nshmm.step.starts.validity import (
     check_likelihoods,
@@ -50,12 +52,17 @@ class Starts:
         self.keeps_first_path = call is None and not search
         self._seed = call.shared_seed if call else np.random.SeedSequence(0)
         self._modes: list[Mode] = []
+        self._rivals: Rivals | None = None
+        self._is_long = call is not None and call.tune >= FEWEST_TO_MOVE
         if call is not None:
             for given in self.chosen:
                 self._check(initial_parameters(spec, given))
             if self.searches and not all(spec.path in given for given in self.chosen):
                 with self._blaming_initial_values():
                     self._modes = self._find_modes()
+            if self._modes and self._is_long:
+                random = Randomness.of(np.random.default_rng(self._seed))
+                self._rivals = find_rivals(target, self._modes, random)
 
     @cached_property
     def space(self) -> SearchSpace:
@@ -88,13 +95,13 @@ class Starts:
             with suppress(ValueError), np.errstate(all="ignore"):
                 self._modes = self._find_modes()
         modes = self._modes
-        pivot = Pivot(modes[0].values[target.spec.path.name], modes[0]) if modes else None
+        name = target.spec.path.name
+        pivot = Pivot(modes[0].values[name], modes[0], self._rivals) if modes else None
         if self._tell_states_apart(values, held) or not modes:
             own, *_ = Search(space, values, held, random).run()
             # Initial values for this chain alone choose its mode, and its numbering.
             return target.new_state(own.values), pivot if self.shares_initvals else None
-        has_time = self.call is not None and self.call.tune >= FEWEST_TO_MOVE
-        mode = modes[chain % len(modes) if has_time else 0]
+        mode = modes[chain % len(modes) if self._is_long else 0]
         fitted = {target.spec.path, *target.conjugacy.variables, *space.optimised} - {*held}
         state = target.new_state(values | {v.name: mode.values[v.name] for v in fitted})
         return nearest_possible_path(target, state, random), pivot
