@@ -96,6 +96,8 @@ def _forget(
         ends = times(mass, odds[d] if less(odds[d], 1.0, wide) else 1.0, wide)
         matters = less(times(running, negligible[d], wide), mass, wide)
         matters |= less(times(ending, negligible[d], wide), ends, wide)
+        # Below a minimum length no stay ends, and the oldest will be the first that can.
+        matters |= (odds[d] == 0) & (mass != 0)
         kept[d] = kept[d] if matters else 0.0
         any_matters |= matters
         most_running[d] = mass if less(running, mass, wide) else running
