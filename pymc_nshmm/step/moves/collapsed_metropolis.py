@@ -21,6 +21,7 @@ from pymc_nshmm.step.transforms import ForwardTransforms
 
 BATCH_SIZE, FEWEST_BATCHES, MOST_BATCHES = 10, 20, 60
 MOST_DIRECTIONS = 4
+MOST_ENTRIES = 1000  # with more, the noise in a learnt direction has nearly every glide rejected
 SLOW_AUTOCORRELATION = 0.6  # from one batch's mean to the next
 STEP_SIZES = (0.7, 2.0)  # in standard deviations of the batches' means
 
@@ -90,7 +91,7 @@ def slow_directions(draws: np.ndarray) -> list[np.ndarray]:
     standardised means whose scores are autocorrelated. Its length is their standard deviation.
     """
     batches = len(draws) // BATCH_SIZE
-    if batches < FEWEST_BATCHES or draws.size == 0:
+    if batches < FEWEST_BATCHES or not 0 < draws.shape[1] <= MOST_ENTRIES:
         return []
     draws = draws[-batches * BATCH_SIZE :]
     centred = draws - draws.mean(axis=0)

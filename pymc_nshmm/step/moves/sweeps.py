@@ -34,7 +34,8 @@ def check_names(names: Sequence[str]) -> None:
 
 def default_sweeps(target: Target) -> int:
     """The most for conjugate parameters: more where storing a draw costs more than a sweep."""
-    size = target.n_steps * target.n_states
+    # Twenty parameters add about as much to a sweep as a state does.
+    size = target.n_steps * max(target.n_states, target.layout.size // 20)
     if size <= 5_000:
         return 3
     return 2 if size <= 30_000 else 1
