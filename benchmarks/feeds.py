@@ -11,7 +11,7 @@ from benchmarks.table import figure, memory, versus
 UNITS = 1000
 
 
-def section(quick):
+def feeds(quick):
     for states, channels in [(4, 3), (3, 1)][: 1 if quick else 2]:
         with tempfile.TemporaryDirectory() as folder:
             arguments = states, channels, str(Path(folder, "draws.npz"))

@@ -6,6 +6,7 @@ from time import perf_counter
 
 from benchmarks.agreement import same_numbers, same_pass, same_posterior, slowest_effective_draws
 from benchmarks.counting import counting
+from benchmarks.feeds import feeds
 from benchmarks.jobs import jobs, labelled
 from benchmarks.launch import RECORDINGS, call
 from benchmarks.real_models import MODELS
@@ -181,6 +182,6 @@ SECTIONS = {
     section.__name__: section
     for section in (
         jobs, labelled, sweep, mixing, real, plain, durations, marginalize, startup,
-        student, million, default, phage, cores, many, counting,
+        student, million, default, phage, cores, many, counting, feeds,
     )
 }  # fmt: skip

@@ -11,7 +11,17 @@ import psutil
 from benchmarks.peers import ROOT, VERSIONS
 
 # These sections time what a user waits for, and are written to the page on performance.
-WHOLE_CALLS = ("jobs", "labelled", "startup", "student", "million", "default", "cores", "many")
+WHOLE_CALLS = (
+    "jobs",
+    "labelled",
+    "feeds",
+    "startup",
+    "student",
+    "million",
+    "default",
+    "cores",
+    "many",
+)
 START, END = "<!-- figures: start -->", "<!-- figures: end -->"
 HEADER = "| Section | Work | Ours | Beside | Ratio |\n" + "|---" * 5 + "|"
 

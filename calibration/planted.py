@@ -194,8 +194,8 @@ FAULTS = [
     Fault(
         "A Potential does not stop a conjugate update",
         "step/updates/conjugacy.py",
-        "model.basic_RVs + model.potentials",
-        "model.basic_RVs",
+        "child in model.basic_RVs + model.potentials",
+        "child in model.basic_RVs",
         f"{PLAN}[in_a_potential]",
     ),
     Fault(
