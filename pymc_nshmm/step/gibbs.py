@@ -66,6 +66,7 @@ from pymc_nshmm.step.storage import check_storage, check_sweeps
 from pymc_nshmm.step.target import Target
 from pymc_nshmm.step.transforms import ForwardTransforms
 from pymc_nshmm.step.updates.missing import imputer
+from pymc_nshmm.step.updates.population import PopulationUpdate
 from pymc_nshmm.upstream.compound import end_draws_with, samplers_in_cycle
 from pymc_nshmm.upstream.frames import Arguments
 from pymc_nshmm.upstream.hooks import before
@@ -269,6 +270,8 @@ class SemiMarkovGibbs(BlockedStep):
         self.alignment = Alignment(self.target, pivot=None)
         # An HDP's path move finds the log-likelihood within some states, where a glide needs all.
         glides = self._draws_whole_path and not self.target.conjugacy.hierarchy
+        # Among the effects of many units, a glide's directions are noise, and it is mostly refused.
+        glides &= not any(isinstance(update, PopulationUpdate) for update in self.updates)
         updates = self.updates if glides else []
         conjugate = [variable for update in updates for variable in update.variables]
         self.collapsed = CollapsedMetropolis(self.target, conjugate)  # the manual's glide
