@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.traversal import ancestors
 
 from pymc_nshmm.builder.design import Block
 from pymc_nshmm.builder.predictor import Predictor
@@ -53,14 +52,11 @@ def carried_over(values: Values, source: pm.Model, target: pm.Model) -> Values:
     """
     carried = {name: x for name, x in values.items() if name in target.named_vars}
     for predictor in require_built(source).recipe.predictors:
-        effects = evaluate(predictor.coefficients(source), values)
-        for graph, effect in zip(predictor.coefficients(target), effects, strict=True):
-            variable = next(v for v in ancestors([graph]) if v.name in target.named_vars)
-            sampled = next(
-                (x for x in (f"{variable.name}_raw", variable.name) if x in carried), None
-            )
-            if sampled is not None:
-                ones = np.ones((len(effect), *carried[sampled].shape[1:]))
-                (scale,) = evaluate([variable], carried | {sampled: ones})
-                carried[sampled] = effect.reshape(ones.shape) / np.where(scale == 0, np.inf, scale)
+        stored = predictor.stored(source)
+        for name, effects in zip(stored, evaluate(list(stored.values()), values), strict=True):
+            if (raw := f"{name}_raw") in carried:
+                (scale,) = evaluate([target[name]], carried | {raw: np.ones_like(effects)})
+                carried[raw] = effects / np.where(scale == 0, np.inf, scale)
+            elif name in carried:
+                carried[name] = effects
     return carried

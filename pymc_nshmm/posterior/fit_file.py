@@ -77,7 +77,8 @@ def read_file(path: Path) -> tuple[xr.DataTree, dict[str, Any]]:
             number = file.attrs.get(FORMAT_ATTRIBUTE)
             number, has_model = None if number is None else int(number.item()), GROUP in file
         if number is not None and number <= FORMAT and has_model:
-            trace = xr.load_datatree(path, engine="h5netcdf")
+            with xr.open_datatree(path, engine="h5netcdf") as opened:
+                trace = opened.load()
     except (OSError, RuntimeError, KeyError, ValueError, AttributeError) as error:
         raise _damaged(path, error) from error
     if number is not None and number > FORMAT:

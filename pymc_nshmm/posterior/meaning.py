@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 import xarray as xr
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
@@ -29,7 +28,7 @@ REMEDY = (
     "build_model, and else pm.set_data."
 )
 # Another release may write the same distribution with other operations.
-GRAPH_VERSION = f"pymc {pm.__version__}, pytensor {pytensor.__version__}"
+GRAPH_VERSION = ", ".join(f"{x} {version(x)}" for x in ("pymc", "pytensor", "pymc-nshmm"))
 
 
 def attributes(spec: ModelSpec, posterior: xr.Dataset) -> dict[str, str]:

@@ -10,7 +10,9 @@ from pymc.initial_point import make_initial_point_fn
 
 import pymc_nshmm as ns
 from pymc_nshmm.builder.families import FAMILIES
+from pymc_nshmm.posterior.in_use import IN_USE
 from pymc_nshmm.posterior.meaning import attributes
+from pymc_nshmm.spec.hierarchy import find_hierarchy
 from pymc_nshmm.spec.model_spec import read_model
 from pymc_nshmm.spec.transformed import Transformed
 
@@ -138,6 +140,8 @@ def jittered_trace(model, draws=3):
         offsets, centre = (posterior[f"duration_scale_{x}"] for x in ("offset", "centre"))
         idata["posterior"] = posterior.assign({derived[0]: np.exp(centre + 0.3 * offsets)})
     idata["posterior"].attrs |= attributes(spec, idata["posterior"].to_dataset())
+    if find_hierarchy(model):
+        idata["posterior"].attrs[IN_USE] = "[0, 1, 3]"
     return idata if spec.ordering is None else ns.relabel(idata, model=model)
 
 

@@ -73,12 +73,14 @@ def test_labels_come_back(index):
         pd.testing.assert_index_equal(found, index, exact=True)
 
 
+STEPS = [1, 0.25, pd.Timedelta("90s"), pd.DateOffset(months=2), pd.offsets.Day(3)]
+STEPS += map(pd.tseries.frequencies.to_offset, ["B", "2ME", "W-WED", "QS-FEB", "bh", "SMS"])
+STEPS += [pd.offsets.CustomBusinessDay(weekmask="Sun Mon", holidays=["2025-01-06"])]
+
+
 def test_steps_come_back():
-    steps = [1, 0.25, pd.Timedelta("90s"), pd.DateOffset(months=2), pd.offsets.Day(3)]
-    steps += map(pd.tseries.frequencies.to_offset, ["B", "2ME", "W-WED", "QS-FEB", "bh", "SMS"])
-    steps += [pd.offsets.CustomBusinessDay(weekmask="Sun Mon", holidays=["2025-01-06"])]
     stamp = pd.Timestamp("2025-01-05")
-    for step in steps:
+    for step in STEPS:
         assert type(again(step)) is type(step)
         assert again(step) == step if np.isscalar(step) else stamp + again(step) == stamp + step
 

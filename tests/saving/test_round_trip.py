@@ -9,6 +9,7 @@ from pathlib import Path
 import arviz as az
 import cloudpickle
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor
 import pytest
@@ -66,6 +67,31 @@ def test_the_fitted_data_come_back(case, tmp_path):
     assert repr(again) == repr(model)
     expected = ns.state_probabilities(idata, model=model)
     assert ns.state_probabilities(loaded, model=again).identical(expected)
+
+
+STAMPS = {
+    "business days": pd.date_range("2020-01-01", periods=1200, freq="B"),
+    "months": pd.period_range("1900-01", periods=1200, freq="M", name="month"),
+    "spans": pd.timedelta_range(0, periods=1200, freq="250ms"),
+    "seconds": pd.Index(np.arange(1200) / 10, name="t"),
+}
+
+
+@pytest.mark.parametrize("kind", STAMPS)
+def test_the_step_and_odd_labels_outlive_the_data(kind, tmp_path):
+    states, path = [("a", 1), ("b", 2)], tmp_path / "fit.nc"
+    y = pd.Series(np.sin(np.arange(1200)), STAMPS[kind], name=("km/h", 3)).drop(STAMPS[kind][5])
+    known = [{states[0]}, {states[1]}, *[set(states)] * 1197]
+    model = ns.build_model(y, 2, durations="geometric", state_names=states, known_states=known)
+    idata = jittered_trace(model, 1)
+    ns.save(idata, path, model)
+    np.testing.assert_array_equal(built_from(ns.load(path)[1]).known, built_from(model).known)
+    ns.save(idata, path, model, include_data=False)
+    loaded, blank = ns.load(path)
+    found = ns.forecast(loaded, 2, samples=2, model=ns.with_data(blank, y[:9]))
+    assert found.identical(ns.forecast(idata, 2, samples=2, model=ns.with_data(model, y[:9])))
+    with pytest.raises(ValueError, match="the model's step is"):
+        ns.with_data(blank, y[6::10])
 
 
 def test_stored_paths_stay_those_of_the_data(tmp_path, monkeypatch):
