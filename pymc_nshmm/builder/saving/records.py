@@ -103,7 +103,7 @@ RECORDS = (
         "predictor",
         Predictor,
         "name design axes term_dim unit precision mask conjugate slope_scale",
-        later={"common": False, "centred": False},
+        later={"common": False, "centred": False, "stages": ()},
     ),
     Record("design", Design, "formula columns blocks n_rows"),
     Record("block", Block, "features gram by"),
