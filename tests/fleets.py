@@ -3,6 +3,7 @@
 from itertools import pairwise, product
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import stats
 from scipy.special import logsumexp
@@ -53,3 +54,15 @@ def trace(model, values, draws=1):
     return xr.DataTree.from_dict(
         {"posterior": xr.Dataset(arrays, {"chain": [0], "draw": range(draws)})}
     )
+
+
+def simulate(n_units, rng):
+    """Units that go through three stages at their own pace, with baselines in two channels."""
+    frames = []
+    for unit in range(n_units):
+        stays = np.ceil(np.exp(rng.normal(0, 0.25)) * rng.weibull(5, 3) * [20, 12, 8]).astype(int)
+        stage = np.repeat(range(3), stays)
+        readings = rng.normal(stage[:, None] * [2.0, -1.5] + rng.normal(0, 1.5, 2), 0.6)
+        own = pd.DataFrame(readings, columns=["heat", "flow"])
+        frames.append(own.assign(unit=unit, cycle=range(len(stage)), stage=stage))
+    return pd.concat(frames, ignore_index=True)

@@ -10,6 +10,7 @@ from pymc_nshmm.builder.design import Design
 from pymc_nshmm.builder.predictor import Predictor, plain_name
 
 if TYPE_CHECKING:
+    from pymc_nshmm.builder.dynamics import Dynamics
     from pymc_nshmm.builder.emissions import Likelihood
 
 
@@ -34,17 +35,19 @@ class Covariates:
         likelihood: Likelihood,
         designs: Mapping[Hashable, Design],
         shared: bool,
-        n_states: int,
-        common: bool,
+        dynamics: Dynamics,
     ) -> Covariates | None:
-        """From each channel's design, if it has one.
-
-        `shared` says that one was given for all channels, and `common` is as in `Predictor`.
-        """
+        """From each channel's design, if it has one. `shared`: one was given for all channels."""
         family, scales = likelihood.family, likelihood.scales
         own = [designs.get(column.name) for column in likelihood.columns]
         if not any(own):
             return None
+        # A unit that runs to an end must be foreseen in states that it has yet to reach, of which
+        # separate effects for each state would say nothing. But if units that wear apart had only
+        # baselines, the states would come to tell kinds of units, and not stages of wear.
+        common, n_states = dynamics.n_ends > 0, len(dynamics.states) - dynamics.n_ends
+        in_order = common and not np.tril(dynamics.allowed).any()
+        stages = tuple(map(str, dynamics.states[1:n_states])) if in_order else ()
         unit = np.asarray(scales.spread if family.real_valued else 1.0)
         # A row informs only its own state. On a log or logit scale it says little.
         precision = np.asarray(scales.noise**-2 if family.real_valued else 0.5) / n_states
@@ -62,6 +65,7 @@ class Covariates:
                 conjugate=family.real_valued,
                 common=common,
                 centred=is_gaussian,
+                stages=stages,
             )
 
         if own[0] is not None and all(design is own[0] for design in own):

@@ -40,12 +40,8 @@ def with_formulas(
     named = [
         replace(x, name=f"{x.name}_reading") if x.name in taken else x for x in recipe.likelihoods
     ]
-    # A unit that runs to an end must be foreseen in states that it has yet to reach, of which
-    # separate effects for each state would say nothing.
-    common, n_states = dynamics.n_ends > 0, len(dynamics.states) - dynamics.n_ends
     likelihoods = tuple(
-        replace(x, covariates=Covariates.of(x, of_channels, bool(shared), n_states, common))
-        for x in named
+        replace(x, covariates=Covariates.of(x, of_channels, bool(shared), dynamics)) for x in named
     )
     switching = None
     if formulas.switching:
