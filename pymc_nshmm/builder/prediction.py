@@ -103,7 +103,9 @@ class _NewShifts:
 
     def __init__(self, spec: ModelSpec, predictor: Predictor) -> None:
         self._spec, self._predictor = spec, predictor
-        self.graphs = predictor.coefficients(spec.model)
+        # A new id's effects need the sds, of which centred effects are no function.
+        sds = (spec.model.named_vars.get(f"{name}_sd") for name in predictor.stored(spec.model))
+        self.graphs = [*predictor.coefficients(spec.model), *(x for x in sds if x is not None)]
         self._draws: Sequence[Values] | None = None
 
     def __call__(self, draws: Sequence[Values], ahead: Ahead) -> np.ndarray:
