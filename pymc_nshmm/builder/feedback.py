@@ -44,9 +44,10 @@ def fed_back(
         history = pt.concatenate([deviation + shift, history])[:-channels]
         return shift, history.reshape((likelihood.lags * channels,))
 
+    states = pt.minimum(model["z"], slopes.shape[0] - 1)  # an end state has no slopes, nor readings
     shifts, _ = pytensor.scan(
         advance,
-        sequences=[model["z"], pt.as_tensor(complete | partial), deviations],
+        sequences=[states, pt.as_tensor(complete | partial), deviations],
         outputs_info=[None, pt.zeros(likelihood.lags * channels)],
         non_sequences=[slopes],
         n_steps=n_steps,

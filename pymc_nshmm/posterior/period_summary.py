@@ -56,7 +56,8 @@ def period_summary(
     rows = periods.labels.repeat(n_states)
     levels = [rows.get_level_values(level) for level in range(rows.nlevels)]
     states = fit.states[np.tile(np.arange(n_states), n_periods)]
-    return pd.DataFrame(columns, pd.MultiIndex.from_arrays([*levels, states]))
+    summary = pd.DataFrame(columns, pd.MultiIndex.from_arrays([*levels, states]))
+    return summary[np.tile(~fit.spec.end_states, n_periods)]
 
 
 def with_interval(name: str, draws: np.ndarray, bounds: tuple[float, float]) -> dict[str, Any]:

@@ -31,12 +31,14 @@ def read_periods(fit: Fit, by: Any) -> Periods:
     for column in columns:
         name = "period" if column.name is None else column.name
         names.append(f"{name}_{len(names)}" if name in ("state", *names) else name)
-    table = pd.concat(columns, axis=1, keys=range(len(columns)))
+    table = pd.concat(columns, axis=1, keys=range(len(columns)))[~fit.timeline.end_steps]
     groups = table.groupby(list(table), observed=True)
     if not groups.ngroups:
         raise ValueError("`by` gives no step a label: all are missing. Label at least one.")
     labels = pd.MultiIndex.from_frame(groups.size().index.to_frame(), names=names)
-    return Periods(labels, groups.ngroup().fillna(-1).to_numpy(np.int64))
+    return Periods(
+        labels, groups.ngroup().reindex(range(fit.n_steps)).fillna(-1).to_numpy(np.int64)
+    )
 
 
 def step_in(unit: Any, timeline: Timeline) -> float:
@@ -133,7 +135,9 @@ def _by_step(timeline: Timeline, given: Any) -> pd.Series:
                 f"The Series in `by` has no label for {timeline.locate(int(unmatched.argmax()))}. "
                 "Reindex it to the data's stamps, with NaN for steps that belong to no period."
             )
-    elif len(labels) == rows.max() + 1 and not (over_steps and len(labels) == len(rows)):
+    elif over_steps and len(labels) == (kept := ~timeline.end_steps).sum():
+        places = np.where(kept, kept.cumsum() - 1, -1)
+    elif len(labels) == rows.max() + 1:
         places = rows
     elif len(labels) == len(rows):
         return labels
@@ -149,7 +153,8 @@ def _filled(timeline: Timeline, labels: pd.Series) -> pd.Series:
     """Give the steps that were inserted at a gap the label on both its sides, if there is one."""
     codes, steps = pd.factorize(labels)[0], np.arange(len(labels))
     seen = np.flatnonzero((timeline.rows >= 0) | (codes >= 0))
-    before, after = seen[np.searchsorted(seen, steps, "right") - 1], seen[seen.searchsorted(steps)]
+    before = seen[seen.searchsorted(steps, "right") - 1]
+    after = seen.take(seen.searchsorted(steps), mode="clip")  # an end step may come last
     return _taken(
         labels, np.where((codes[before] == codes[after]) & (codes[before] >= 0), before, -1)
     )
