@@ -120,7 +120,7 @@ def _modes(idata: Any, posterior: xr.Dataset) -> str:
     if not _differ(means, errors, 2.0):
         return ""
     listed = f"Their mean log densities are {', '.join(f'{mean:.1f}' for mean in means)}."
-    if not are_stuck(densities).any():
+    if np.ptp(means) < FAR_BELOW:
         return f"{RIVALS} {listed} {RIVALS_ADVICE}"
     best = posterior.get_index("chain")[np.argmax(means)]
     return (

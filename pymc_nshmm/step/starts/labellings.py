@@ -134,8 +134,10 @@ def rearrangements(
                 switches = np.count_nonzero(np.diff(half) & (np.diff(steps) == 1))
                 splits.append((whole - sum(own) - 3 * switches, state, steps[half]))
     splits.sort(key=lambda split: -split[0])
-    spares = np.argsort(loss.min(axis=1))
-    for i, j in sorted(np.ndindex(n, len(splits)), key=lambda ij: (ij[0] + 1) ** 1.5 * (ij[1] + 1)):
+    unused = np.flatnonzero(np.bincount(path, minlength=n) == 0)
+    spares = [state for state in np.argsort(loss.min(axis=1)) if state not in unused[1:]]
+    pairs = np.ndindex(len(spares), len(splits))
+    for i, j in sorted(pairs, key=lambda ij: (ij[0] + 1) ** 1.5 * (ij[1] + 1)):
         spare, (_, state, steps) = spares[i], splits[j]
         if state != spare:
             labels = np.where(path == spare, loss[spare].argmin(), path)

@@ -19,15 +19,20 @@ COMPARABLE = 10.0  # nats; scores are noisy, and leave out how wide a mode is
 APART = 5.0  # sds in some parameter
 
 
-def find_rivals(target: Target, modes: Sequence[Mode], random: Randomness) -> Rivals | None:
+def find_rivals(
+    target: Target, modes: Sequence[Mode], most_sweeps: int, random: Randomness
+) -> Rivals | None:
     """The rivals among `modes`, which are numbered alike with the best first; None if it has none.
 
-    Only a model whose parameters are all conjugate can draw from a mode before tuning.
+    Only a model whose parameters are all conjugate can draw from a mode before tuning, and it
+    may take `most_sweeps` in each.
     """
     conjugacy, name = target.conjugacy, target.spec.path.name
     entries = target.layout.entries(conjugacy.variables)
     is_conjugate = set(target.spec.model.free_RVs) <= set(conjugacy.claimed)
-    if not is_conjugate or has_free_count(target) or not 0 < entries.size <= MOST_ENTRIES:
+    more = DRAWS_PER_ENTRY * entries.size
+    is_affordable = 0 < entries.size <= MOST_ENTRIES and more <= most_sweeps
+    if not (is_conjugate and is_affordable) or has_free_count(target):
         return None
     unlike: list[Mode] = []
     for mode in modes:
@@ -48,7 +53,6 @@ def find_rivals(target: Target, modes: Sequence[Mode], random: Randomness) -> Ri
             runs.append((run, first))
     if len(runs) < 2:
         return None
-    more = DRAWS_PER_ENTRY * entries.size
     draws = [np.vstack([first, *islice(run, more)]) for run, first in runs]
     if not all(_are_apart(draws[0][:, entries], each[:, entries]) for each in draws[1:]):
         return None

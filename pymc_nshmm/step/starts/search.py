@@ -147,8 +147,8 @@ class Search:
             Optimiser(target.density, optimised) if target.density and optimised else None
         )
         # Where a stay goes, (N, N), averaged over groups and ages.
-        self.weights = start.chain.weights.mean(axis=(0, 1)) * (1 - np.eye(target.n_states))
-        self.weights /= np.maximum(self.weights.sum(axis=1, keepdims=True), 1e-300)
+        moves = start.chain.weights.mean(axis=(0, 1))
+        self.weights = _normalised(moves * (1 - np.eye(target.n_states)))
         self.noise = 2 + (target.layout.size / 2) ** 0.5  # in the score of a few sweeps
 
     def run(self) -> list[Mode]:
@@ -258,34 +258,37 @@ class Search:
             update.redraw(values, state, self.random, overrelax=False)
         return values
 
-    def _sticky_path(self, table: np.ndarray, mean_stay: float) -> np.ndarray:
+    def _sticky_path(self, state: GibbsState, mean_stay: float) -> np.ndarray:
         """The best path of a plain HMM that leaves each state at the rate 1 / `mean_stay`."""
+        weights, initial = self.weights, self.start.chain.initial.mean(axis=0)
+        if has_free_count(self.target):  # unused states would make every switch dearer
+            is_used = np.bincount(state.path, minlength=len(initial)) > 0
+            weights, initial = _normalised(weights * is_used), initial * is_used
         with np.errstate(divide="ignore"):
-            costs = np.log(max(mean_stay - 1, 1)) - np.log(self.weights)
-            first_costs = -np.log(self.start.chain.initial.mean(axis=0))
+            costs, first_costs = np.log(max(mean_stay - 1, 1)) - np.log(weights), -np.log(initial)
         np.fill_diagonal(costs, costs.min())  # never pays, but spares the recursion most pairs
-        return self.space.segmenter.best_path(table, costs, first_costs)
+        path = self.space.segmenter.best_path(state.log_emissions, costs, first_costs)
+        return path.astype(state.path.dtype)
 
     def _from_labels(self, labels: np.ndarray, mean_stay: float | None, rounds: int) -> Mode:
         """Fit the emissions to (T,) labels, and then sweep the whole model.
 
         Labels that are only rough come with a `mean_stay`, and are first improved under it.
         """
-        target, known, dtype = self.target, self.target.known_states, self.start.path.dtype
+        target, known = self.target, self.target.known_states
         if known.size:
             possible = possible_states(known, target.n_states)
             # A label that is ruled out gives way to one of the possible states, at random.
             chosen = (possible * (1 + self.random.rng.random(possible.shape))).argmax(axis=1)
             labels = np.where(possible[np.arange(len(labels)), labels], labels, chosen)
-        state = target.with_path(self.start, labels.astype(dtype))
+        state = target.with_path(self.start, labels.astype(self.start.path.dtype))
         values = self._fit(state, self.emission_updates)
         state = target.with_parameters(state, values, emissions=False)
         for _ in range(rounds if mean_stay else 2):
             values = self._fit(state, self.emission_updates, self.space.optimises_emissions)
             state = target.with_parameters(state, values)
             if mean_stay:  # fixed, long stays let the states settle before they can chase noise
-                path = self._sticky_path(state.log_emissions, mean_stay)
-                state = target.with_path(state, path.astype(dtype))
+                state = target.with_path(state, self._sticky_path(state, mean_stay))
 
         state = nearest_possible_path(target, state, self.random)
         values = self._fit(state, [*self.chain_updates, *self.chain_updates])
@@ -310,7 +313,7 @@ class Search:
         """Try `rearrangements` of the best mode, and begin again from each that beats it."""
         n = self.target.n_states
         patience = round(min(n * (n - 2), 3 if is_plain else 20) * self.space.effort)
-        budget = 0 if has_free_count(self.target) else 3 * patience
+        budget = 3 * patience
         while budget > 0:
             state = self.target.with_values(self.start, best.values)
             labellings = rearrangements(
@@ -328,6 +331,11 @@ class Search:
             else:
                 break
         return best
+
+
+def _normalised(weights: np.ndarray) -> np.ndarray:
+    """Rows that sum to 1, but for those of zeros."""
+    return weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
 
 
 def _best_first(modes: list[Mode]) -> list[Mode]:

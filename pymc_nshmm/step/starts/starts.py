@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from pymc.initial_point import make_initial_point_fn
 from pytensor.graph.basic import Variable
+from threadpoolctl import threadpool_limits
 
 from pymc_nshmm.inference import ImpossibleDataError, check_parameters
 from pymc_nshmm.randomness import Randomness
@@ -58,11 +59,13 @@ class Starts:
             for given in self.chosen:
                 self._check(initial_parameters(spec, given))
             if self.searches and not all(spec.path in given for given in self.chosen):
-                with self._blaming_initial_values():
+                # BLAS rounds by its number of threads, which PyMC sets from `cores`.
+                with self._blaming_initial_values(), threadpool_limits(limits=1):
                     self._modes = self._find_modes()
-            if self._modes and self._is_long:
-                random = Randomness.of(np.random.default_rng(self._seed))
-                self._rivals = find_rivals(target, self._modes, random)
+                    if self._is_long:
+                        random = Randomness.of(np.random.default_rng(self._seed))
+                        sweeps = call.chains * call.draws
+                        self._rivals = find_rivals(target, self._modes, sweeps, random)
 
     @cached_property
     def space(self) -> SearchSpace:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
+from scipy.stats import gmean
 
 from pymc_nshmm.spec.emissions.emission import Emission
 from pymc_nshmm.spec.emissions.gaussian import GaussianLikelihood
@@ -143,22 +144,24 @@ def stacked(regressions: list[Regression]) -> list[Regressions]:
         rows = np.column_stack([np.ones(len(features)), features, residuals])
         data = np.zeros((len(is_read), rows.shape[1]))
         data[is_read] = rows
-        by_shape[data.shape[1], readings.shape[1]].append((data, _prior(features, readings)))
+        prior = _prior(readings, residuals, features.shape[1])
+        by_shape[data.shape[1], readings.shape[1]].append((data, prior))
     return [
         Regressions(np.array([x for x, _ in pairs]), np.array([x for _, x in pairs]), n_channels)
         for (_, n_channels), pairs in by_shape.items()
     ]
 
 
-def _prior(features: np.ndarray, readings: np.ndarray) -> np.ndarray:
-    """`Regressions.prior` for standardised (R, M) features and (R, C) readings.
+def _prior(readings: np.ndarray, residuals: np.ndarray, n_slopes: int) -> np.ndarray:
+    """`Regressions.prior` for standardised (R, C) readings, and their residuals as one state.
 
-    Intercepts have an sd of 2 and slopes one of 1 / sqrt(C), in a state of typical noise. That is
-    judged by the small changes between neighbours, which seldom lie in different states.
+    Intercepts have an sd of 2 and slopes one of 1 / sqrt(C), in a state of typical noise. The small
+    changes between neighbours, which seldom lie in different states, give a low estimate of that
+    noise, and the residuals a high one.
     """
     changes = np.abs(np.diff(readings, axis=0))
     noise = [np.quantile(x[x > 1e-6], 0.25) if (x > 1e-6).any() else 1.0 for x in changes.T]
     variances = np.clip(np.array(noise) / (2**0.5 * ndtri(0.625)), 1e-3, 1) ** 2
-    typical = np.exp(np.log(variances).mean())
-    slopes = np.full(features.shape[1], typical * readings.shape[1])
-    return np.diag([typical / 4, *slopes, *variances])
+    low, high = gmean(variances), gmean(residuals.var(axis=0).clip(1e-6))
+    slopes = np.full(n_slopes, (low * high) ** 0.5 * readings.shape[1])
+    return np.diag([low / 4, *slopes, *variances])
