@@ -9,6 +9,7 @@ from arviz_stats.base import array_stats
 from scipy import stats
 
 import pymc_nshmm as ns
+from benchmarks.sides.modes import overlapping
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.step.moves.mode_jump import ModeJump, Rivals
 from pymc_nshmm.step.starts import starts
@@ -117,3 +118,13 @@ def test_six_states_of_other_families(family, draw, caplog):
     model = ns.build_model(draw(rng, truth), 6, emissions=family)
     idata = pm.sample(model=model, var_names=with_path(model), **UNCHECKED | {"tune": 100})
     assert accuracy(idata, truth).min() > 0.9 and "modes" not in said(caplog)
+
+
+@pytest.mark.slow
+def test_default_runs_on_overlapping_states_converge_in_the_true_mode():
+    good = 0
+    for seed in range(50):
+        run = overlapping(n_states := 3 + 7 * seed % 18, seed)
+        print(n_states, run)
+        good += run["rhat"] < 1.05 and run["right"] > run["possible"] - 0.03
+    assert good >= 49

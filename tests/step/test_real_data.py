@@ -22,7 +22,7 @@ pytestmark = [
 class Outcome(NamedTuple):
     accuracy: float  # the worst chain's share of right labels
     rhat: float
-    gap: float  # the range of the chains' mean `log_joint`
+    gap: float  # the range of the chains' mean `log_marginal`
     warned: bool
 
     def assert_one_mode(self):
@@ -46,7 +46,7 @@ def fit(name, model, labels, caplog):
     if labels is not None:
         truth = pd.factorize(labels)[0]
         shares = [accuracy(idata.sel(chain=[chain]), truth)[0] for chain in range(4)]
-    gap = np.ptp(idata.sample_stats["log_joint"].mean("draw").to_numpy())
+    gap = np.ptp(idata.sample_stats["log_marginal"].mean("draw").to_numpy())
     warned = "different modes" in said(caplog)
     print(
         f"\n{name}: {np.round(shares, 3)}, R-hat {rhat:.3f}, gap {gap:.1f}",
@@ -104,10 +104,14 @@ def test_chains_agree(file, label, unused, options, least, caplog):
     assert label is None or outcome.accuracy >= least
 
 
-@pytest.mark.parametrize("lags", [0, 1])
-def test_motion_capture_is_stuck_and_says_so(lags, caplog):
-    """Its chains end hundreds of nats apart. Once they agree, it belongs with the others."""
-    options = {"n_states": 12, "sequence": "sequence", "lags": lags}
+def test_three_bees_together_mix_over_their_two_modes(caplog):
+    options = {"n_states": 3, "sequence": "bee", "lags": 1}
+    fit_file("bee_dance", "state", [], options, caplog).assert_one_mode()
+
+
+@pytest.mark.parametrize(("min_duration", "least"), [(None, 0.62), (20, 0.78)])
+def test_motion_capture(min_duration, least, caplog):
+    """Without a minimum stay, the best modes cut the labelled actions into phases."""
+    options = {"n_states": 12, "sequence": "sequence", "lags": 1, "min_duration": min_duration}
     outcome = fit_file("mocap6", "action", [], options, caplog)
-    assert outcome.warned and outcome.gap > 10
-    assert outcome.accuracy >= 0.45
+    assert outcome.gap < 50 and outcome.accuracy >= least
