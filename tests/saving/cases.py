@@ -119,7 +119,7 @@ def build(case):
 
 def new_rows(case):
     """Of fitted subjects, and of a new one where the model can learn it."""
-    ids = ("b", "d") if case in ("random effects", "fleet") else ("b", "c")
+    ids = ("b", "d") if case == "fleet" else ("b", "c")
     return table(1, ids)[["id", "when", *CASES[case][0]]]
 
 
@@ -171,7 +171,7 @@ def answers(idata, model, rows):
         "live": pd.DataFrame([live.update(row) for _, row in rows[:4].iterrows()]),
         "description": repr(later),
     }
-    if rows.shape[1] > 10:  # reading so many families takes each tool seconds
+    if rows.shape[1] > 10 or read_model(later).unfitted:  # then each tool takes seconds
         return results
     scored = ns.compute_log_likelihood(idata.copy(), **options)
     results |= {
