@@ -121,3 +121,14 @@ def test_a_written_model_after_set_data(no_search):
         idata, same = ns.refit(old, **options)
     assert same is model
     np.testing.assert_allclose(idata.posterior["mu"].mean("draw"), [MEANS] * 2, atol=0.4)
+
+
+@pytest.mark.slow
+def test_inferred_states_keep_their_numbers(no_search):
+    options = {"draws": 40, "tune": 60, "chains": 1, "random_seed": 0} | SAMPLING
+    model = ns.build_model(series(150), "auto", max_states=8, durations="geometric")
+    old = pm.sample(model=model, **options)
+    no_search()
+    idata, longer = ns.refit(old, series(300), model=model, **options)
+    before = ns.most_likely_path(old, model=model).to_numpy()
+    assert (ns.most_likely_path(idata, model=longer)[:150] == before).mean() > 0.97

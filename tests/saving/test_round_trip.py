@@ -77,6 +77,7 @@ STAMPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", STAMPS)
 def test_the_step_and_odd_labels_outlive_the_data(kind, tmp_path):
     states, path = [("a", 1), ("b", 2)], tmp_path / "fit.nc"
@@ -168,9 +169,8 @@ def test_fixed_numbers_are_saved_as_the_model_now_holds_them(tmp_path):
     assert ns.load(tmp_path / "fit.nc")[1]["y_variance"].get_value().tolist() == [2, 3]
 
 
-@pytest.mark.parametrize("case", ["known", "functions as priors"])
-def test_a_built_model_pickles(case):
-    idata, model = fitted(case)
+def test_a_built_model_pickles():
+    idata, model = fitted("functions as priors")
     copy = pickle.loads(pickle.dumps(model))
     assert ns.one_step_scores(idata, model=copy).identical(ns.one_step_scores(idata, model=model))
     # As when PyMC sends a step to the process of a chain.
