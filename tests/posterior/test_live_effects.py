@@ -10,22 +10,22 @@ from scipy import stats
 
 import pymc_nshmm as ns
 from pymc_nshmm.posterior.live.learning import resample
-from pymc_nshmm.posterior.live.moves import metropolis
-from pymc_nshmm.posterior.live.step_model import SWITCHING
+from pymc_nshmm.posterior.live.moves import History, metropolis
+from pymc_nshmm.posterior.live.step_model import SWITCHING, Step
 from tests.posterior.tiny import prior_trace
 
 TRANSITIONS, PARTICLES = np.array([[0.9, 0.1], [0.2, 0.8]]), 400
-# The weights keep half of the particles, and resampling leaves them correlated.
+# The weights keep a third of the particles, and resampling leaves them correlated.
 ERROR = 4 / np.sqrt(PARTICLES / 4)
 GRID = np.stack(np.meshgrid(*[np.linspace(-5, 5, 161)] * 2), axis=-1).reshape(-1, 2)
 
 
-def feed_of(columns, priors, **options):
+def feed_of(columns, priors, particles=PARTICLES, **options):
     """A feed whose parameters are all fixed, so that only a new unit's effects are unknown."""
     data = pd.DataFrame(columns).assign(ID=np.repeat(["a", "b"], 20))
     priors = {"transitions": TRANSITIONS, "initial": [0.5, 0.5]} | priors
     model = ns.build_model(data, 2, sequence="ID", durations="geometric", priors=priors, **options)
-    return ns.LiveFilter(prior_trace(model, 2), max_draws=PARTICLES, model=model)
+    return ns.LiveFilter(prior_trace(model, 2), max_draws=particles, model=model)
 
 
 def assert_follows_the_grid(live, part, y, likelihood, moves=TRANSITIONS):
@@ -43,7 +43,7 @@ def assert_follows_the_grid(live, part, y, likelihood, moves=TRANSITIONS):
             np.testing.assert_allclose(subject.weights @ scores, 0, atol=ERROR)
             np.testing.assert_allclose((subject.weights @ scores**2) ** 0.5, 1, atol=ERROR / 2)
         joint = np.vecmat(joint, moves)
-    assert 1 / (subject.weights**2).sum() >= PARTICLES / 2
+    assert 1 / (subject.weights**2).sum() >= PARTICLES / 3
     assert len(np.unique(subject.effects[part][0])) > PARTICLES / 2
 
 
@@ -123,11 +123,37 @@ def test_learning_depends_on_neither_batches_nor_restarts_nor_refusals():
     assert live._units["a"].subject is None
 
 
+@pytest.mark.parametrize("power", [1.0, 0.3])
+def test_a_move_keeps_a_posterior_with_rival_modes(power):
+    rng, means, y = np.random.default_rng(0), np.array([0.0, 2]), [1.4, 0.9, 1.2, 3.0]
+    priors = {"y_mean": means, "y_variance": [0.25, 0.25], "y_ID_sd": np.ones((2, 1))}
+    live = feed_of({"y": rng.normal(size=40)}, priors, 4000, covariates="(1 | ID)")
+    joint = stats.norm.pdf(GRID).prod(axis=1)[:, None] * [0.5, 0.5]
+    for reading in y[:-1]:
+        joint = (joint * stats.norm.pdf(reading, means + GRID, 0.5)) @ TRANSITIONS
+    posterior = (joint * stats.norm.pdf(y[-1], means + GRID, 0.5) ** power).sum(axis=1)
+    half_a_cell = (GRID[1, 0] - GRID[0, 0]) / 2
+    start, exact = (
+        (
+            rng.choice(GRID, n, p=posterior / posterior.sum())
+            + rng.uniform(-1, 1, (n, 2)) * half_a_cell
+        ).T
+        for n in (4000, 100_000)
+    )
+    steps = [Step((np.array([x]),), (np.empty((0, 1)),), {"ID": np.nan}, 0) for x in y]
+    history, effects = History(live._feed.model, steps), {0: start}
+    for _ in range(5):
+        effects = history.moved(effects, power, rng)[0]
+    for moved, before, wanted in zip(effects[0], start, exact, strict=True):
+        assert stats.ks_2samp(moved, wanted).pvalue > 1e-3
+        assert abs(np.corrcoef(moved, before)[0, 1]) < 0.2
+
+
 def test_metropolis_keeps_its_target():
     rng, centre, sd = np.random.default_rng(0), np.array([[1.0], [-2]]), 0.5
     variance = 1 / (1 + sd**-2)
     start = rng.normal(centre * variance / sd**2, variance**0.5, (2, 20_000))
-    moved = metropolis(lambda u: -(((u - centre) / sd) ** 2).sum(axis=0) / 2, start, 10, rng)
+    moved = metropolis(lambda u: -(((u - centre) / sd) ** 2).sum(axis=0) / 2, start, 6, rng)
     scores = (moved - centre * variance / sd**2) / variance**0.5
     assert min(stats.kstest(row, "norm").pvalue for row in scores) > 1e-3
     assert abs(np.corrcoef(start[0], moved[0])[0, 1]) < 0.1

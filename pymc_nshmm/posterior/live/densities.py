@@ -1,6 +1,7 @@
 """The log density of new readings in each state, for many rows and draws at once."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from pymc_nshmm.spec.emissions.distribution import Distribution
 from pymc_nshmm.spec.emissions.emission import Ahead, Emission
 from pymc_nshmm.spec.evaluate import Values, compile_values
 
+# Rows are taken as many at a time as keep an array over rows and draws near this size.
+NUMBERS_AT_ONCE = 2**21
 # Each pattern of missing channels has its own factors, and there may be 2**C patterns.
 MOST_PATTERNS = 32
 
@@ -69,7 +72,7 @@ class ReadingDensity:
     def __call__(self, rows: Readings, shift: np.ndarray | None = None) -> np.ndarray:
         """The (R, N, D) log densities, with missing channels integrated out.
 
-        `shift`, (R, N, ..., D), is added to what the covariates give.
+        `shift`, (R or 1, N, ..., D), is added to what the covariates give.
         """
         if not (
             np.isnan(rows.values).any() or (rows.history.size and np.isnan(rows.history).any())
@@ -77,8 +80,7 @@ class ReadingDensity:
             return self._of_alike(rows, shift)
         table = np.zeros((len(rows.values), *self._shape))
         for chosen in rows.alike():
-            own = None if shift is None else shift[chosen]
-            table[chosen] = self._of_alike(rows.take(chosen), own)
+            table[chosen] = self._of_alike(rows.take(chosen), _at(shift, chosen))
         return table
 
     def parameters(self, ahead: Ahead, shift: np.ndarray | None = None) -> Values:
@@ -106,7 +108,7 @@ class ReadingDensity:
         known = self._normals.get(key)
         if known is not None and not (has_lags or ahead.covariates):
             return known
-        given = self._with_history(self.parameters(ahead), rows)
+        given = self._with_history(self.parameters(distinct(ahead)), rows)
         if (graphs := self._normal_graphs(given)) is None:
             return None
         (mean,), (states, draws) = graphs[0](given), self._shape
@@ -120,14 +122,21 @@ class ReadingDensity:
         return self._normals[key]
 
     def _of_alike(self, rows: Readings, shift: np.ndarray | None) -> np.ndarray:
-        count = len(rows.values)
         if (normal := self.normal(rows)) is not None:
             if shift is not None:
-                normal = normal._replace(mean=normal.mean + shift.reshape(normal.mean.shape))
+                shift = shift.reshape(-1, *normal.mean.shape[1:])
+                normal = normal._replace(mean=normal.mean + shift)
             return normal_log_densities(np.ascontiguousarray(rows.values), *normal)
+        # A mixture over several channels has a matrix for each row.
+        most = max(NUMBERS_AT_ONCE // (prod(self._shape) * rows.values.shape[1] ** 2), 1)
+        parts = (slice(start, start + most) for start in range(0, len(rows.values), most))
+        return np.concatenate([self._of_any_family(rows.take(x), _at(shift, x)) for x in parts])
+
+    def _of_any_family(self, rows: Readings, shift: np.ndarray | None) -> np.ndarray:
+        count = len(rows.values)
         # A graph is prepared for each shape, so rows are repeated up to a power of two.
         padding = np.arange(1 << (count - 1).bit_length()) % count
-        rows, shift = rows.take(padding), None if shift is None else shift[padding]
+        rows, shift = rows.take(padding), _at(shift, padding)
         given = self._with_history(self.parameters(rows.ahead, shift), rows)
         shape = (*self._shape[::-1], len(padding), *self.emission.shape)
         key = (shape, *((name, x.shape) for name, x in given.items()))
@@ -176,3 +185,19 @@ class ReadingDensity:
         valid = np.isfinite(constants)
         whitening[~valid], constants[~valid] = 0.0, -np.inf
         return np.moveaxis(whitening, 1, -1).copy(), constants
+
+
+def distinct(ahead: Ahead) -> Ahead:
+    """These steps, or only the first if all have the same covariates, as with intercepts alone."""
+    if ahead.steps <= 1:
+        return ahead
+    first = {name: x[:1] for name, x in ahead.covariates.items()}
+    for name, x in ahead.covariates.items():
+        if not np.array_equal(x, np.broadcast_to(first[name], x.shape), equal_nan=True):
+            return ahead
+    return Ahead(ahead.sequences, 1, first)
+
+
+def _at(shift: np.ndarray | None, rows: Any) -> np.ndarray | None:
+    """Some rows of a shift, unless all share it."""
+    return shift if shift is None or len(shift) == 1 else shift[rows]

@@ -7,8 +7,9 @@ import numpy as np
 import pymc as pm
 
 from pymc_nshmm.builder.predictor import Predictor
+from pymc_nshmm.posterior.live.densities import distinct
+from pymc_nshmm.spec.emissions.emission import Ahead
 from pymc_nshmm.spec.evaluate import Values
-from pymc_nshmm.spec.inputs import Rows
 
 
 class _Block(NamedTuple):
@@ -49,9 +50,9 @@ class Effects:
         ]
         self.sd = np.concatenate([block.sd for blocks in self._blocks for block in blocks])
 
-    def design(self, covariates: Rows, count: int) -> np.ndarray:
+    def design(self, ahead: Ahead) -> np.ndarray:
         """(R, N, ..., Q) the shift per unit of each effect; zero in rows that have a fitted id."""
-        shifts, first = [], 0
+        (_, count, covariates), shifts, first = ahead, [], 0
         for predictor, blocks, axes in zip(self._predictors, self._blocks, self._axes, strict=True):
             design = predictor.design
             values = {k: covariates.get(k, np.full(count, np.nan)) for k in design.names}
@@ -65,10 +66,15 @@ class Effects:
             shifts.append(shift)
         return np.moveaxis(self._combined(shifts), 1, -1)
 
-    def shift(self, design: np.ndarray, effects: np.ndarray) -> np.ndarray:
-        """(R, N, ..., D) from the (S, Q, D) effects of S units, whose rows come in turn."""
-        by_unit = design.reshape(len(effects), -1, len(self.sd)) @ (self.sd * effects)
-        return by_unit.reshape(*design.shape[:-1], -1)
+    def shift(self, ahead: Ahead, effects: np.ndarray) -> np.ndarray:
+        """(R, N, ..., D) from the (S, Q, D) effects of S units, whose rows come in turn.
+
+        R is 1 if there is one unit, and all its rows have the same covariates.
+        """
+        design, (units, size, draws) = self.design(distinct(ahead)), effects.shape
+        by_unit = design.reshape(min(units, len(design)), -1, size) @ (self.sd * effects)
+        shift = by_unit.reshape(-1, *design.shape[1:-1], draws)
+        return shift if units == 1 else shift.repeat(ahead.steps // len(shift), axis=0)
 
     def replaced(self, effects: np.ndarray, drawn: Values) -> np.ndarray:
         """(Q, D) effects, with those that `drawn` holds by name, as (D, ...), in their places."""

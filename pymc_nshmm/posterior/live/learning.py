@@ -30,7 +30,7 @@ from pymc_nshmm.posterior.live.step_model import ByPart, Step, StepModel
 FEWEST_PARTICLES = 100
 # Shares of the particles. With fewer effective than the first they are moved, and a reading that
 # would leave fewer than the second is brought in by parts.
-ENOUGH, TOO_FEW = 0.5, 0.25
+ENOUGH, TOO_FEW = 1 / 3, 0.15
 MOST_STAGES = 30
 
 
@@ -69,11 +69,9 @@ def learn(
         if power == 1 and _effective_share(weights) >= ENOUGH:
             break
         chosen = resample(weights, rng)
-        effects = history.moved({k: x[:, chosen] for k, x in effects.items()}, power, rng)
-        (predicted, table), weights = (
-            history.refiltered(effects),
-            np.full(len(chosen), 1 / len(chosen)),
-        )
+        effects = {part: x[:, chosen] for part, x in effects.items()}
+        effects, predicted, table = history.moved(effects, power, rng)
+        weights = np.full(len(chosen), 1 / len(chosen))
         if power == 1:
             break
     return Subject(effects, weights, steps, subject.seed), chains.weigh(predicted, table)

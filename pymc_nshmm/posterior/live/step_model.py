@@ -8,15 +8,14 @@ import numpy as np
 
 from pymc_nshmm.builder.recipe import built_from
 from pymc_nshmm.inference import ChainDraws
-from pymc_nshmm.posterior.live.densities import ReadingDensity, Readings
+from pymc_nshmm.posterior.live.densities import NUMBERS_AT_ONCE, ReadingDensity, Readings
 from pymc_nshmm.posterior.live.effects import Effects
 from pymc_nshmm.spec.emissions.emission import Ahead, Emission
 from pymc_nshmm.spec.evaluate import Values
 from pymc_nshmm.spec.inputs import Rows
 from pymc_nshmm.spec.model_spec import ModelSpec
 
-# Rows are taken as many at a time as keep an array over rows and draws near this size.
-NUMBERS_AT_ONCE, MOST_ROWS = 2**21, 256
+MOST_ROWS = 256  # at a time
 SWITCHING = -1  # among the keys of random effects, which are otherwise positions of emissions
 
 type ByPart = dict[int, np.ndarray]
@@ -51,7 +50,10 @@ class StepModel:
         self.densities = [ReadingDensity(emission, draws) for emission in emissions]
         self.effects = _effects_in(spec, draws)
         self._of_readings, self._n_running = spec.inputs.of_readings, spec.n_running
-        sizes = [spec.n_states, *(len(e.channels) ** 2 * max(e.lags, 1) for e in emissions)]
+        sizes = [
+            spec.n_states,
+            *(len(e.channels) * max(len(e.channels) * e.lags, 1) for e in emissions),
+        ]
         per_row = len(draws) * spec.n_states * max(sizes)
         self.rows_at_once = int(np.clip(NUMBERS_AT_ONCE // per_row, 1, MOST_ROWS))
 
@@ -89,11 +91,8 @@ class StepModel:
         return shifts if own is None else shifts + np.moveaxis(own, -1, 1)
 
     def shift(self, part: int, ahead: Ahead, effects: ByPart) -> np.ndarray | None:
-        """(R, N, ..., D) what the units' own effects add to one part; None if nothing."""
-        if part not in effects:
-            return None
-        design = self.effects[part].design(ahead.covariates, ahead.steps)
-        return self.effects[part].shift(design, effects[part])
+        """(R or 1, N, ..., D) what the units' own effects add to one part; None if nothing."""
+        return self.effects[part].shift(ahead, effects[part]) if part in effects else None
 
 
 def stacked(rows: Sequence[dict[Any, Any]], names: Sequence[Any]) -> Rows:
