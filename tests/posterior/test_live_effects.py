@@ -125,13 +125,14 @@ def test_learning_depends_on_neither_batches_nor_restarts_nor_refusals():
 
 @pytest.mark.parametrize("power", [1.0, 0.3])
 def test_a_move_keeps_a_posterior_with_rival_modes(power):
-    rng, means, y = np.random.default_rng(0), np.array([0.0, 2]), [1.4, 0.9, 1.2, 3.0]
-    priors = {"y_mean": means, "y_variance": [0.25, 0.25], "y_ID_sd": np.ones((2, 1))}
+    rng, means, y = np.random.default_rng(0), np.array([0.0, 2]), [0.6, 0.3, 0.5, 0.9]
+    sd = np.array([0.1, 2.0])  # so unlike that the marginal likelihood's determinant matters
+    priors = {"y_mean": means, "y_variance": [0.25, 0.25], "y_ID_sd": sd[:, None]}
     live = feed_of({"y": rng.normal(size=40)}, priors, 4000, covariates="(1 | ID)")
     joint = stats.norm.pdf(GRID).prod(axis=1)[:, None] * [0.5, 0.5]
     for reading in y[:-1]:
-        joint = (joint * stats.norm.pdf(reading, means + GRID, 0.5)) @ TRANSITIONS
-    posterior = (joint * stats.norm.pdf(y[-1], means + GRID, 0.5) ** power).sum(axis=1)
+        joint = (joint * stats.norm.pdf(reading, means + sd * GRID, 0.5)) @ TRANSITIONS
+    posterior = (joint * stats.norm.pdf(y[-1], means + sd * GRID, 0.5) ** power).sum(axis=1)
     half_a_cell = (GRID[1, 0] - GRID[0, 0]) / 2
     start, exact = (
         (
@@ -178,6 +179,7 @@ def test_a_new_engine_has_the_life_that_the_function_gives(resumed_from):
 
     data = pd.concat([engine(k, rng.poisson(rng.gamma(10, 1.5), 3) + 1) for k in range(30)])
     options = {"sequence": "unit", "time": "cycle", "ends_in": "failed", "allowed": "left_to_right"}
+    options["priors"] = {"initial": [1.0, 0, 0]}
     model = ns.build_model(data, 4, covariates="(1 | unit)", switching="(1 | unit)", **options)
     idata = pm.sample(200, tune=150, chains=1, random_seed=0, quiet=True, model=model)
     new = pd.concat([engine(100, [9, 10, 2]), engine(101, [25, 6, 0])], ignore_index=True)
