@@ -39,14 +39,15 @@ def without_steps(built: Built, held_out: np.ndarray) -> Built:
     timeline, kept = built.timeline, ~held_out
     lengths = np.add.reduceat(kept.astype(np.int64), np.cumsum(timeline.lengths) - timeline.lengths)
     # A sequence that is cut short is still running.
-    ends = np.where(lengths == timeline.lengths, np.array(timeline.ends or None, object), None)
+    is_whole = lengths == timeline.lengths
+    ends = tuple(end if is_whole[s] else None for s, end in enumerate(timeline.ends) if lengths[s])
     shorter = replace(
         timeline,
         index=timeline.index[kept],
         lengths=lengths[lengths > 0],
         ids=None if timeline.ids is None else timeline.ids[lengths > 0],
         rows=timeline.rows[kept],
-        ends=tuple(ends[lengths > 0]) if timeline.ends else (),
+        ends=ends,
     )
     return replace(
         built,
