@@ -9,6 +9,7 @@ from benchmarks.counting import counting
 from benchmarks.feeds import feeds
 from benchmarks.jobs import jobs, labelled
 from benchmarks.launch import RECORDINGS, call
+from benchmarks.minimum import minimum
 from benchmarks.real_models import MODELS
 from benchmarks.table import duration, figure, memory, versus
 
@@ -182,6 +183,6 @@ SECTIONS = {
     section.__name__: section
     for section in (
         jobs, labelled, sweep, mixing, real, plain, durations, marginalize, startup,
-        student, million, default, phage, cores, many, counting, feeds,
+        student, million, default, phage, cores, many, counting, feeds, minimum,
     )
 }  # fmt: skip
