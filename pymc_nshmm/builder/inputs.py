@@ -165,9 +165,15 @@ def input_columns(
     return columns, groups
 
 
-def with_new_ids(column: Column, values: pd.Series) -> Column:
-    """A column of ids, with those that only these `values` have after its own."""
+def with_new_ids(column: Column, values: pd.Series, all_new: bool = False) -> Column:
+    """A column of ids, with those that only these `values` have after its own.
+
+    With `all_new`, a fitted id that they have too gives its label up to a new one.
+    """
     fitted, present = pd.Index(column.categories), sorted_labels(tidy(values.astype(object)))
+    if all_new:
+        earlier = [f"{label} (as fitted)" if label in present else label for label in fitted]
+        fitted = pd.Index(earlier, tupleize_cols=False)
     new = present[~present.astype(object).isin(fitted.astype(object))]
     if not len(new):
         return column

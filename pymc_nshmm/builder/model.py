@@ -253,6 +253,7 @@ def with_data(
     freq: Any = None,
     known_states: Any = None,
     ends_in: Hashable | Mapping[Hashable, Hashable] | None = None,
+    same_units: bool = False,
 ) -> pm.Model:
     """Return the same model on new data, to decode or score them under a fitted posterior.
 
@@ -276,6 +277,9 @@ def with_data(
         As in `build_model`. No label is used unless it is given here.
     ends_in : optional
         As in `build_model`. Every sequence is still running unless it is given here.
+    same_units : bool
+        In a model with ``ends_in``, each sequence's random effects are learnt from its own
+        readings, even if a fitted sequence had its id. With True such an id keeps the fitted ones.
 
     Returns
     -------
@@ -303,8 +307,12 @@ def with_data(
     timeline = with_ends(lay_out(table, ids, freq, like=built.timeline), ends_in)
     known = known_labels(known_states, data, table, ids, timeline)
     known_column = known_states if names_column(known_states) else None
+    # Fleets reuse their numbers, and a unit that has run on has shown more than the fit saw.
+    relearnt = [id_name(recipe.sequence)] if recipe.dynamics.n_ends and not same_units else []
     inputs = [
-        with_new_ids(c, table[c.name]) if recipe.summaries[c.name].is_id and c.name in table else c
+        with_new_ids(c, table[c.name], all_new=c.name in relearnt)
+        if recipe.summaries[c.name].is_id and c.name in table
+        else c
         for c in recipe.inputs
     ]
     values = encode(recipe.channels, inputs, table, timeline, recipe.clock, recipe.time_zone)

@@ -67,7 +67,8 @@ def test_so_it_is_with_baselines_and_paces(fleet):
 def test_new_data_are_running_unless_told(fleet, ends_in):
     model, idata = fleet
     ends = dict.fromkeys(READINGS, ends_in) if isinstance(ends_in, str) else ends_in or {}
-    assert np.allclose(by_unit(idata, ns.with_data(model, DATA, ends_in=ends_in)), enumerated(ends))
+    new = ns.with_data(model, DATA, ends_in=ends_in, same_units=True)
+    assert np.allclose(by_unit(idata, new), enumerated(ends))
 
 
 def test_end_states_have_no_parameters(fleet):

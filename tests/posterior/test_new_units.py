@@ -37,11 +37,11 @@ def by_quadrature(y, end):
 
 
 def test_effects_of_new_units():
-    fitted = {"a": [0.1, 0.3, 2.9], "b": [1.2, 3.8]}
+    fitted = {"a": [0.1, 0.3, 2.9], "slow": [1.2, 3.8]}  # a new unit may reuse an id
     formulas = {"covariates": "(1 | unit)", "switching": "(1 | unit)"}
     options = {"sequence": "unit", "ends_in": "failed", "allowed": "left_to_right"}
     model = ns.build_model(frame(fitted), 3, **options, **formulas)
-    new = ns.with_data(model, frame(NEW | {"a": [0.2]}), ends_in={"quick": "failed"})
+    new = ns.with_data(model, frame(NEW), ends_in={"quick": "failed"})
     fit = Fit(trace(model, VALUES, draws=800), new, "all", False)
     assert NewUnits.find(fit.spec) is not None
     drawn = np.array(
