@@ -182,7 +182,8 @@ def test_a_new_engine_has_the_life_that_the_function_gives(resumed_from):
     options["priors"] = {"initial": [1.0, 0, 0]}
     model = ns.build_model(data, 4, covariates="(1 | unit)", switching="(1 | unit)", **options)
     idata = pm.sample(200, tune=150, chains=1, random_seed=0, quiet=True, model=model)
-    new = pd.concat([engine(100, [9, 10, 2]), engine(101, [25, 6, 0])], ignore_index=True)
+    # The first has the number of a fitted engine, and is another.
+    new = pd.concat([engine(1, [9, 10, 2]), engine(101, [25, 6, 0])], ignore_index=True)
     early = new["cycle"] < resumed_from
     start = ns.with_data(model, new[early]) if resumed_from else model
     live = ns.LiveFilter(idata, resume=resumed_from > 0, max_draws=200, model=start)

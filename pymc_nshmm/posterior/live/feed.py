@@ -38,6 +38,9 @@ class Feed:
         self.reader = RowReader(spec, self.emissions, self.clock)
         self.inputs = Inputs(fit, self.clock, chains.n_groups, self.reader.id_input)
         self._equal_weights = np.full(len(draws), 1 / len(draws))
+        # As in `with_data`: fleets reuse their ids, so a new unit never takes fitted effects.
+        is_fleet = spec.end_states.any() and self.reader.id_input in self.inputs.ids
+        self._relearnt = self.reader.id_input if is_fleet else None
         self._has_clock = bool(spec.inputs.of_clock)
         self._has_lags = any(emission.lags for emission in self.emissions)
         self._no_history = tuple(emission.history(None)[0] for emission in self.emissions)
@@ -155,6 +158,8 @@ class Feed:
         labels = dict(unit.new_ids)
         # A model from `with_data` has codes for its new ids, whose effects would stand still.
         covariates |= {k: np.nan for k, label in labels.items() if row.given.get(k) == label}
+        if self._relearnt is not None and (unit.subject is not None or not unit.n_steps):
+            covariates[self._relearnt] = np.nan
         absent = [name for name in self.inputs.ids if np.isnan(covariates.setdefault(name, np.nan))]
         for name in filter(row.given.__contains__, absent):
             if (first := labels.setdefault(name, row.given[name])) != row.given[name]:

@@ -256,10 +256,11 @@ class LiveFilter:
         """The unit with this id as it is now, or before its first step."""
         if (unit := self._units.get(key)) is not None:
             return unit
-        lone = (
-            0 if len(self._feed.fit.lengths) == 1 and (key is None or not self._origins) else None
-        )
-        return self._feed.new_unit(key, self._origins.get(key, lone))
+        if self._feed.fit.spec.end_states.any() and self._sequence is None:
+            return self._feed.new_unit(key, None)  # a fleet's ids may be those of earlier units
+        if len(self._feed.fit.lengths) == 1 and (key is None or not self._origins):
+            return self._feed.new_unit(key, 0)
+        return self._feed.new_unit(key, self._origins.get(key))
 
     def _in_order(self) -> list[Unit]:
         """All units, sorted by id as a model's sequences are; as they came, if ids do not sort."""

@@ -141,6 +141,9 @@ class Outlook:
             repeated = np.add.outer(steps * np.arange(len(units)), np.arange(length) % steps)
             covariates = self._implied(units, length, stated)
             covariates |= {name: x[repeated.ravel()] for name, x in stated.items()}
+            for name in inputs.ids:  # a unit that learns its effects keeps them, whatever its label
+                is_learnt = np.isnan([unit.covariates[name] for unit in units]).repeat(length)
+                covariates[name] = np.where(is_learnt, np.nan, covariates[name])
             ahead = Ahead(inputs.sequences(units[0]), len(units) * length, covariates)
             shifts = feed.model.log_odds(ahead, effects_of([unit.subject for unit in units]))
             if shifts is not None:

@@ -220,6 +220,6 @@ def _encoded(column: Column, values: Any) -> np.ndarray:
     return column.encode(pd.Series(values, dtype=object))
 
 
-def _written(emission: Emission, values: Any) -> np.ndarray:
-    """(R, C) the readings of a hand-written variable."""
+def _written(emission: Any, values: Any) -> np.ndarray:
+    """(R, C) the readings of a `WrittenEmission`."""
     return np.array([emission.encode({emission.name: x}) for x in values])
