@@ -1,11 +1,9 @@
 """A built model at new steps: its `Emission`s and its `Switching`, which know their formulas."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -55,15 +53,6 @@ class BuiltEmission(Emission):
 
     def series(self) -> Iterator[tuple[Hashable, np.ndarray]]:
         return ((name, self._built.values[name]) for name in self.keys)
-
-    def encode(self, reading: Mapping[Hashable, Any]) -> np.ndarray:
-        values = {}
-        for column in self._likelihood.columns:
-            value = reading[column.name]
-            # Objects are searched for text and blanks, which would be most of a live update.
-            dtype = None if isinstance(value, Real) else object
-            values[column.name] = column.encode(pd.Series([value], dtype=dtype))
-        return self._likelihood.readings(self._likelihood.new_values(values))[0]
 
     def decode(self, readings: np.ndarray) -> Decoded:
         columns = enumerate(self._likelihood.columns)

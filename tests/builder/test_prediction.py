@@ -5,6 +5,9 @@ import pytest
 
 import pymc_nshmm as ns
 from pymc_nshmm.builder import build_model, with_data
+from pymc_nshmm.posterior.live.clock import Clock
+from pymc_nshmm.posterior.live.densities import ReadingDensity, Readings
+from pymc_nshmm.posterior.live.rows import RowReader
 from pymc_nshmm.spec.emissions.emission import Ahead, pushed
 from pymc_nshmm.spec.model_spec import read_model
 from tests.posterior.tiny import prior_trace
@@ -29,14 +32,15 @@ def draws_of(model, n):
 
 def log_emissions(model, draws, rows, sequences):
     """The (steps, D, N) table of rows that are read in turn, after these sequences."""
-    table = 0
-    for emission in read_model(model).emissions:
-        history, terms = emission.history(sequences), []
+    spec, table = read_model(model), 0
+    reader = RowReader(spec, spec.emissions, Clock(spec.timeline))
+    for k, emission in enumerate(spec.emissions):
+        history, density, terms = emission.history(sequences), ReadingDensity(emission, draws), []
         for row in rows:
             inputs = {"x": np.nan_to_num([row["x"]])} if "x" in row else {}
-            parameters = emission.new_parameters(draws, Ahead(sequences, 1, inputs))
-            terms.append(emission.log_density(parameters, history, emission.encode(row)))
-            history = pushed(history, emission.encode(row)[None])
+            reading = reader.of_reading(row, None, None, None, None).readings[k][None]
+            terms.append(density(Readings(reading, history, Ahead(sequences, 1, inputs)))[0].T)
+            history = pushed(history, reading)
         table += np.array(terms)
     return table
 

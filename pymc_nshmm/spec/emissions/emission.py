@@ -1,7 +1,7 @@
 """What every tool knows of the readings, whether the model was built or written by hand."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -48,7 +48,7 @@ class Emission(ABC):
 
     At the fitted steps everything is read from the model's graph: the readings and their cdf are in
     `observed`, and the sufficient statistics in `recognised`. At new steps a subclass says what the
-    parameters are, and `log_density` and `simulate` do the rest. `WrittenEmission` reads them from
+    parameters are, and `simulate` and a live feed do the rest. `WrittenEmission` reads them from
     the graph, and the builder's `BuiltEmission` from a `Family`. Shapes below are over D posterior
     draws, N states, S sequences and the C channels of one reading.
 
@@ -81,10 +81,6 @@ class Emission(ABC):
     def __init__(self, spec: ModelSpec, name: str, variables: list[Variable]) -> None:
         self.spec, self.name, self.variables = spec, name, variables
         self._distributions: dict[Hashable, Distribution] = {}
-
-    @abstractmethod
-    def encode(self, reading: Mapping[Hashable, Any]) -> np.ndarray:
-        """Check the user's values of the `keys`, and return (C,) floats, NaN where missing."""
 
     @abstractmethod
     def decode(self, readings: np.ndarray) -> Decoded:
@@ -146,19 +142,6 @@ class Emission(ABC):
             steps = np.cumsum(lengths)[sequences[reached]] - lag
             history[reached, lag - 1] = np.column_stack([x[steps] for _, x in self.series()])
         return history
-
-    def log_density(
-        self, parameters: Values, history: np.ndarray, reading: np.ndarray
-    ) -> np.ndarray:
-        """The (D, N) log density of a (C,) reading, with its missing channels integrated out.
-
-        `parameters` are the `new_parameters` of its step, and `history` is (1, lags, C).
-        """
-        n_draws, n_states = len(next(iter(parameters.values()))), self.spec.n_states
-        states = np.broadcast_to(np.arange(n_states)[:, None], (n_draws, n_states, 1))
-        distribution, given = self.at(parameters, states, np.zeros(1, int), history[None, None])
-        terms = distribution.log_density(given, reading.reshape(self.shape))
-        return terms.reshape(*terms.shape[:2], -1).sum(axis=2)
 
     def simulate(
         self, parameters: Values, history: np.ndarray, states: np.ndarray, rng: np.random.Generator

@@ -35,6 +35,7 @@ class WrittenEmission(Emission):
         self._continuations: dict[Hashable, _Continuation] = {}
 
     def encode(self, reading: Mapping[Hashable, Any]) -> np.ndarray:
+        """Check the user's value of this variable, and return (C,) floats, NaN where missing."""
         value = self._as_floats(reading[self.name])
         absent, variable = np.isnan(value), self._observed.variable
         if absent.all():
