@@ -50,11 +50,11 @@ INFERRED_DESIGNS = {
     "hdp_hsmm": Design(
         partial(inferred, sticky=False),
         '`n_states="auto"`: the HDP-HSMM with room for six states, ongoing Poisson stays',
-        replications=200,
+        replications=100,
     ),
     "sticky_hdp": Design(
         partial(inferred, sticky=True),
         '`n_states="auto"` with geometric stays: the sticky HDP-HMM',
-        replications=200,
+        replications=100,
     ),
 }

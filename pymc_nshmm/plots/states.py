@@ -126,6 +126,8 @@ def _by_step(fit: Fit, series: Any) -> np.ndarray:
                 "The index of `series` does not match it to the model's steps. Give it the data's "
                 "stamps, or give an array in the order of the steps: by sequence, then by time."
             )
+    if values.shape == (fit.n_steps - timeline.ended.sum(),):  # as the data, without the end steps
+        values = np.insert(values, np.cumsum(fit.lengths - timeline.ended)[timeline.ended], np.nan)
     check_shape("series", values.shape, (fit.n_steps,))
     return values
 

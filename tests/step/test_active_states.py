@@ -9,7 +9,7 @@ from scipy.special import softmax
 import pymc_nshmm as ns
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.step.moves.active_states import ALWAYS_ACTIVE, ActiveStatesPath
-from tests.step.exact import assert_averages, make_step
+from tests.step.exact import assert_averages, make_step, point_at
 
 STATES, STEPS, DRAWS = 4, 4, 3000
 
@@ -46,3 +46,12 @@ def test_against_enumeration(durations):
     moved = np.array([move(move(states[k], random).state, random).state.path for k in chosen])
     assert (moved != paths[chosen]).any(axis=1).mean() > 0.5
     assert_averages(features(moved), exact @ features(paths))
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_a_path_that_is_known_throughout_is_left_to_the_plain_move():
+    labels = np.array([0, 0, 1, 1])
+    model = ns.build_model(labels + 0.1, "auto", max_states=STATES, known_states=labels)
+    step = make_step(model)
+    assert not any(isinstance(move, ActiveStatesPath) for move in step.schedule)
+    assert step.step(point_at(step, z=labels))[1][0]["n_states"] == 2

@@ -66,6 +66,6 @@ def among_states(chain: Parameters, states: np.ndarray) -> Parameters:
 
 def named_move(name: str, target: Target) -> Move:
     """The registered move of this name, in the form that suits the model."""
-    if name == WholePath.name and target.conjugacy.hierarchy:
+    if name == WholePath.name and target.conjugacy.hierarchy and target.only_path is None:
         return ActiveStatesPath(target)
     return MOVES[name](target)
