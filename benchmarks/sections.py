@@ -10,6 +10,7 @@ from benchmarks.feeds import feeds
 from benchmarks.jobs import jobs, labelled
 from benchmarks.launch import RECORDINGS, call
 from benchmarks.minimum import minimum
+from benchmarks.modes import modes, motion
 from benchmarks.real_models import MODELS
 from benchmarks.table import duration, figure, memory, versus
 
@@ -184,5 +185,6 @@ SECTIONS = {
     for section in (
         jobs, labelled, sweep, mixing, real, plain, durations, marginalize, startup,
         student, million, default, phage, cores, many, counting, feeds, minimum,
+        modes, motion,
     )
 }  # fmt: skip

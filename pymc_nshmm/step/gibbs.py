@@ -48,7 +48,11 @@ from pymc_nshmm.step.assignment import (
 from pymc_nshmm.step.jacobian import Jacobian
 from pymc_nshmm.step.moves import MOVES
 from pymc_nshmm.step.moves.active_states import named_move
-from pymc_nshmm.step.moves.collapsed_metropolis import CollapsedMetropolis, TuningState
+from pymc_nshmm.step.moves.collapsed_metropolis import (
+    CollapsedMetropolis,
+    TuningState,
+    glided_variables,
+)
 from pymc_nshmm.step.moves.hamiltonian import STATS, Hamiltonian, HamiltonianState
 from pymc_nshmm.step.moves.sweeps import (
     acceptance_stats,
@@ -66,7 +70,6 @@ from pymc_nshmm.step.storage import check_storage, check_sweeps
 from pymc_nshmm.step.target import Target
 from pymc_nshmm.step.transforms import ForwardTransforms
 from pymc_nshmm.step.updates.missing import imputer
-from pymc_nshmm.step.updates.population import PopulationUpdate
 from pymc_nshmm.upstream.compound import end_draws_with, samplers_in_cycle
 from pymc_nshmm.upstream.frames import Arguments
 from pymc_nshmm.upstream.hooks import before
@@ -268,13 +271,8 @@ class SemiMarkovGibbs(BlockedStep):
         self._chain, self._draw = chain, 0
         self._written: list[bytes] = []  # the step's own variables, as it last wrote them
         self.alignment = Alignment(self.target, pivot=None)
-        # An HDP's path move finds the log-likelihood within some states, where a glide needs all.
-        glides = self._draws_whole_path and not self.target.conjugacy.hierarchy
-        # Among the effects of many units, a glide's directions are noise, and it is mostly refused.
-        glides &= not any(isinstance(update, PopulationUpdate) for update in self.updates)
-        updates = self.updates if glides else []
-        conjugate = [variable for update in updates for variable in update.variables]
-        self.collapsed = CollapsedMetropolis(self.target, conjugate)  # the manual's glide
+        glided = glided_variables(self.target, self.updates) if self._draws_whole_path else []
+        self.collapsed = CollapsedMetropolis(self.target, glided)  # the manual's glide
         self._late_draws: list[np.ndarray] = []  # of tuning, from which `sweeps` is chosen
         self.hamiltonian = None
         if self._density:

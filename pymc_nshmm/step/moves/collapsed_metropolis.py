@@ -18,6 +18,8 @@ from pymc_nshmm.step.moves.whole_path import redraw_path
 from pymc_nshmm.step.state import GibbsState
 from pymc_nshmm.step.target import Target
 from pymc_nshmm.step.transforms import ForwardTransforms
+from pymc_nshmm.step.updates.population import PopulationUpdate
+from pymc_nshmm.step.updates.update import Update
 
 BATCH_SIZE, FEWEST_BATCHES, MOST_BATCHES = 10, 20, 60
 MOST_DIRECTIONS = 4
@@ -82,6 +84,15 @@ class CollapsedMetropolis(Move, WithSamplingState):
         """Fix the directions, from the draws that were recorded."""
         self.directions = slow_directions(np.array(self.tuning_draws))
         self.tuning_draws = []
+
+
+def glided_variables(target: Target, updates: Sequence[Update]) -> list[Variable]:
+    """The variables of these exact updates, or none if the model does not suit a glide."""
+    # An HDP's path move finds the log-likelihood within some states, where a glide needs all.
+    # Among the effects of many units, the directions are noise, and most glides are rejected.
+    if target.conjugacy.hierarchy or any(isinstance(u, PopulationUpdate) for u in updates):
+        return []
+    return [variable for update in updates for variable in update.variables]
 
 
 def slow_directions(draws: np.ndarray) -> list[np.ndarray]:
