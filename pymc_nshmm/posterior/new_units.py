@@ -31,6 +31,7 @@ from pymc_nshmm.step.updates.paces import draw_paces, pace_likelihoods, pace_pla
 
 CLIMBS, BURN_IN, SWEEPS = 6, 10, 2  # sweeps: to a mode, before the first draw, and for each draw
 RIVAL = 12.0  # nats; a mode further below the best holds no mass
+MOST_MODES = 4
 APART = 4.0  # conditional sds between two modes
 
 
@@ -57,6 +58,14 @@ class Paces(NamedTuple):
     places: np.ndarray  # (T,) from `pace_places`
 
 
+class Modes(NamedTuple):
+    """Up to K rival explanations of each unit's readings, the likeliest first."""
+
+    best: np.ndarray  # (U, D) the baselines at the first
+    paths: np.ndarray  # (K, T) a path in each, given which the baselines are Gaussian
+    counts: np.ndarray  # (U,) how many each unit has
+
+
 class NewUnits:
     """Draws `spec.unfitted`. `find` makes one, if they are all baselines and paces."""
 
@@ -64,7 +73,6 @@ class NewUnits:
         self.spec, self.term = spec, term
         self.baselines = [each for each in effects if isinstance(each, Baselines)]
         self.paces = [each for each in effects if isinstance(each, Paces)]
-        self._modes: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
     def find(cls, spec: ModelSpec) -> Self | None:
@@ -83,14 +91,12 @@ class NewUnits:
         """Yield the effects for each draw of the fitted parameters, all in one numbering."""
         draws = iter(draws)
         first = next(draws)
-        # A baseline's meaning does not depend on the numbering, so all chains share the modes.
-        if self._modes is None:
-            self._modes = self._find_modes(first | self._zeros, rng)
-        values = self._with_baselines(first | self._zeros, self._modes[0][0])
+        modes = self._find_modes(first | self._zeros, rng)
+        values = self._with_baselines(first | self._zeros, modes.best)
         for _ in range(BURN_IN):
             values = self._sweep(values, rng)
         for fitted in itertools.chain([first], draws):
-            values = self._jump(fitted | {name: values[name] for name in self._zeros}, rng)
+            values = self._jump(fitted | {name: values[name] for name in self._zeros}, modes, rng)
             for _ in range(SWEEPS):
                 values = self._sweep(values, rng)
             yield {name: values[name] for name in self._zeros}
@@ -149,56 +155,70 @@ class NewUnits:
         readings = np.bincount(self._unit + 1, each, 1 + self._n_units)[1:]
         return readings - (self._flat(values) ** 2).sum(axis=1) / 2
 
-    def _jump(self, values: Values, rng: np.random.Generator) -> Values:
-        """Propose to move each unit's baselines by the gap between two of its modes."""
-        assert self._modes is not None
-        (modes, counts), units = self._modes, np.arange(self._n_units)
-        if counts.max() == 1:
+    def _jump(self, values: Values, modes: Modes, rng: np.random.Generator) -> Values:
+        """Propose to move each unit's baselines from one of its modes to another.
+
+        They keep their standard scores, since what one path pins down another may leave open.
+        """
+        (units,) = np.nonzero(modes.counts > 1)
+        if not units.size:
             return values
+        each = [self._given(values, path) for path in modes.paths]
+        means, precisions = map(np.array, zip(*each, strict=True))
+        counts = modes.counts[units]
         source = rng.integers(counts)
-        other = (source + 1 + rng.integers(np.maximum(counts - 1, 1))) % counts
-        present = self._flat(values)
-        proposed = present + modes[other, units] - modes[source, units]
+        other = (source + 1 + rng.integers(counts - 1)) % counts
+        old, new = (np.linalg.cholesky(precisions[k, units]).mT for k in (source, other))
+        present, proposed = self._flat(values), self._flat(values)
+        scores = np.matvec(old, present[units] - means[source, units])
+        proposed[units] = means[other, units] + np.linalg.solve(new, scores[..., None])[..., 0]
         gain = self._log_joint(self._with_baselines(values, proposed)) - self._log_joint(values)
+        gain[units] += np.log(old.diagonal(0, 1, 2) / new.diagonal(0, 1, 2)).sum(axis=1)
         accepted = gain > -rng.standard_exponential(len(gain))
         return self._with_baselines(values, np.where(accepted[:, None], proposed, present))
 
-    def _find_modes(
-        self, values: Values, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """(K, U, D) modes with each unit's best first, and (U,) how many of them are rivals.
-
-        Stochastic EM climbs from no baselines, and from those that put a unit in any one state.
-        """
+    def _find_modes(self, values: Values, rng: np.random.Generator) -> Modes:
+        """By stochastic EM, from no baselines and from those that put a unit in any one state."""
+        chain, steps = self._chain(values), np.arange(self.spec.likelihood.shape[0])
+        starts = [self._flat(values)]
         if not self.baselines:
-            return self._flat(values)[None], np.ones(self._n_units, int)
-        chain, n_steps = self._chain(values), self.spec.likelihood.shape[0]
-        starts = [
-            self._fitted(values, np.full(n_steps, state))[0] for state in range(self.spec.n_running)
-        ]
+            return Modes(starts[0], np.empty((0, len(steps)), int), np.ones(self._n_units, int))
+        starts += [self._given(values, 0 * steps + i)[0] for i in range(self.spec.n_running)]
         summits = []
-        for point in [values, *starts]:
+        for mean in starts:
             for _ in range(CLIMBS):
-                path = chain.sample_path(self.spec.log_emissions(point), rng)
-                point, precisions = self._fitted(point, path)
-            summits.append((self._flat(point), self._log_joint(point), precisions))
-        modes, heights, precisions = map(np.array, zip(*summits, strict=True))
-        order, units = np.argsort(-heights, axis=0), np.arange(self._n_units)
-        modes, is_rival = modes[order, units], (heights > heights.max(axis=0) - RIVAL)[order, units]
-        for k in range(1, len(modes)):
-            gaps = ((modes[:k] - modes[k]) ** 2 * precisions[0]).sum(axis=2)
+                table = self.spec.log_emissions(self._with_baselines(values, mean))
+                path = chain.sample_path(table, rng)
+                mean, precision = self._given(values, path)
+            height = self._log_joint(self._with_baselines(values, mean))
+            mass = height - np.linalg.slogdet(precision)[1] / 2
+            summits.append((mean, precision.diagonal(0, 1, 2).copy(), mass, path))
+        means, precisions, masses, paths = map(np.array, zip(*summits, strict=True))
+        order, units = np.argsort(-masses, axis=0), np.arange(self._n_units)
+        means, precisions, masses = (x[order, units] for x in (means, precisions, masses))
+        is_rival = masses > masses[0] - RIVAL
+        for k in range(1, len(means)):
+            gaps = ((means[:k] - means[k]) ** 2 * precisions[:k]).sum(axis=2)
             is_rival[k] &= ~(is_rival[:k] & (gaps < APART**2)).any(axis=0)
-        return modes[np.argsort(~is_rival, axis=0, kind="stable"), units], is_rival.sum(axis=0)
+        counts = is_rival.sum(axis=0).clip(1, MOST_MODES)
+        order = order[np.argsort(~is_rival, axis=0, kind="stable"), units][: counts.max()]
+        of_steps = self._unit.repeat(self.spec.timeline.lengths)
+        return Modes(means[0], paths[order[:, of_steps], steps], counts)
 
-    def _fitted(self, values: Values, path: np.ndarray) -> tuple[Values, np.ndarray]:
-        """The values with the baselines' means given a path, and their (U, D) precisions."""
-        values, precisions = dict(values), []
+    def _given(self, values: Values, path: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The baselines' (U, D) means and (U, D, D) precisions given a path.
+
+        They do not depend on the present baselines, which a Metropolis move needs.
+        """
+        values, means, start = values | self._zeros, [], 0
+        size = self._flat(values).shape[1]
+        precision = np.tile(np.eye(size), (self._n_units, 1, 1))
         for each in self.baselines:
             information, sds = each.given(values, path)
-            means = draw_standardised(information, sds, np.zeros(information.linear.shape))
-            values[each.name] = means.reshape(values[each.name].shape)
-            precisions.append(1 + information.precision.diagonal(0, 1, 2) * sds**2)
-        return values, np.hstack(precisions)
+            means.append(draw_standardised(information, sds, np.zeros(information.linear.shape)))
+            own = slice(start, start := start + len(sds))
+            precision[:, own, own] += information.precision * np.outer(sds, sds)
+        return np.hstack(means), precision
 
 
 def _baselines(variable: Variable, spec: ModelSpec) -> Baselines | None:
