@@ -133,7 +133,9 @@ class Feed:
             clock = inputs.from_stamps([self._stamp(unit, row) for unit, row in pairs])
         for u, (unit, row) in enumerate(zip(units, rows, strict=True)):
             covariates = inputs.carried(unit, 1, row.missed)
-            covariates |= {name: x[u] for name, x in clock.items()} | row.covariates
+            for name, x in clock.items():
+                covariates[name] = x[u]
+            covariates |= row.covariates
             groups = None
             if inputs.says_the_group(row.given, row.group):
                 given = {name: [x] for name, x in row.given.items()}

@@ -60,6 +60,8 @@ class Inputs:
             for name in (inputs.names if self._is_built else ())
             if name == id_input or inputs.is_constant(name, fit.lengths)
         }
+        # A built model's group is one of its columns, and needs no graph to be computed.
+        self._of_chain = set() if self._is_built else {*inputs.of_group, *inputs.of_tables}
         column = inputs.group_column
         self.steady_group = n_groups == 1 or (
             self.groups.constant_by_sequence if column is None else column.name in self.constant
@@ -104,9 +106,7 @@ class Inputs:
 
     def says_the_group(self, given: dict[Any, Any], group: Any) -> bool:
         """Whether `stated` has anything to work out."""
-        inputs = self._inputs
-        made_from = () if self._is_built else (*inputs.of_group, *inputs.of_tables)
-        return group is not None or any(name in given for name in made_from)
+        return group is not None or not self._of_chain.isdisjoint(given)
 
     def stated(
         self, units: Sequence[Unit], steps: int, given: Any, group: Any, follows_data: bool
@@ -140,6 +140,11 @@ class Inputs:
             return int(unit.covariates[column.name])  # the unit's id
         if self.steady_group:
             raise ValueError("The chain has groups. Pass group=, or give LiveFilter a `sequence`.")
+        if not self._fit.spec.holds_data:
+            raise ValueError(
+                "The model was saved without its data, so the feed cannot tell whether `group` "
+                "changes over time. Give it at every step: in a gap, as rows with no reading."
+            )
         remedy = "Pass them as group=, or pass what they are made from in future=."
         raise ValueError(
             "The chain's `group` changes over time, so its values at the new steps are needed, "
