@@ -26,6 +26,7 @@ MOST_STATES = 100  # at any stage, since merging compares all pairs
 MOST_STAYS = 60  # whose pieces are tried in one pass
 TARGETS = 3  # states in which each piece is scored exactly: those that predict it best
 GAIN = 2.0  # nats; a smaller one is no progress
+RUGGED = 50.0  # nats; while new descents all fall this far short, the search is more patient
 
 
 class Labelling(NamedTuple):
@@ -75,16 +76,17 @@ class CollapsedSearch:
         for rival in found:
             if rival is not best:
                 best = max(best, self.descend(self.crossed(best, rival)), key=_score)
-        failures = 0
+        failures, shortfalls = 0, []
         for _ in range(4 * best.n_states):
-            before = best.score
-            rival = self.descend(next(starts))
+            before, rival = best.score, self.descend(next(starts))
             found.append(best)
             best = max(best, rival, self.descend(self.crossed(best, rival)), key=_score)
             for _ in range(4):
                 best = max(best, self.descend(self.with_births(best)), key=_score)
             failures = 0 if best.score > before + GAIN else failures + 1
-            if failures > best.n_states // 2 or (failures and rival.score > best.score - GAIN):
+            shortfalls.append(best.score - rival.score)
+            patience = best.n_states if min(shortfalls[-5:]) > RUGGED else best.n_states // 2
+            if failures > patience or (failures and shortfalls[-1] < GAIN):
                 break
         distinct = {round(each.score): each for each in [*found, best]}.values()
         return sorted(distinct, key=_score, reverse=True)[:MOST_RESULTS]

@@ -172,7 +172,9 @@ class Search:
         target = self.target
         if target.only_path is not None:
             return [self._attempt(self._from_labels, target.only_path, None, 1)]
-        in_turn = forward_labellings(self.start.chain, target.spec.n_running)
+        in_turn = forward_labellings(
+            self.start.chain, target.spec.n_running, target.spec.timeline.ended
+        )
         return _best_first([self._attempt(self._from_labels, x, None, 14) for x in in_turn])
 
     def _fitted_labellings(self) -> tuple[list[Mode], bool]:
