@@ -1,8 +1,7 @@
 """Whether default runs find the best mode, and how long that takes."""
 
-from benchmarks import peers
 from benchmarks.launch import RECORDINGS, call
-from benchmarks.table import duration, figure, versus
+from benchmarks.table import duration, figure
 
 
 def modes(quick):
@@ -16,15 +15,12 @@ def modes(quick):
 
 
 def motion(quick):
-    """The release takes minutes."""
     if not RECORDINGS:
         return
     sizes = {"draws": 20, "tune": 20} if quick else {}
-    ours = call("modes", "motion", RECORDINGS, {}, sizes)
-    released = call("modes", "motion", RECORDINGS, {}, sizes, PYTHONPATH=peers.released())
-    slow = call("modes", "motion", RECORDINGS, {"min_duration": 20}, sizes)
-    work = "Motion capture, 12 states, one lag"
-    yield versus(work, ours["seconds"], "0.1.0", released["seconds"], faster=10)
-    for name, run in {"0.1.0": released, "default": ours, "`min_duration=20`": slow}.items():
+    for name, options in {"default": {}, "`min_duration=20`": {"min_duration": 20}}.items():
+        run = call("modes", "motion", RECORDINGS, options, sizes)
+        work = f"Motion capture, 12 states, one lag, {name}"
         outcome = "{density:,.0f}, {spread:.0f}, {right:.2f}".format(**run)
-        yield figure(f"{work}, {name}: best log density, its range, worst chain right", outcome)
+        yield figure(f"{work}: best log density, its range, worst chain right", outcome)
+        yield figure(f"{work}: four chains", duration(run["seconds"]))
