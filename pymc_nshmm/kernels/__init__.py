@@ -22,6 +22,8 @@ Sizes              `memory` refuses what would not fit
 `conjugate/` holds what the parameter updates need, in plain floats: `emissions` and `gaussian` for
 tables and sufficient statistics, `variates` for draws, and `duration_moves`.
 
+`collapsed/` holds the one recursion of the search for modes: `segment`, a Viterbi pass.
+
 `jit.py` says how all of them compile. What leans on numba's internals is in `upstream/`: `simd` for
 vectors of eight floats, and `linkage` for calls between kernels.
 

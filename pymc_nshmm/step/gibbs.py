@@ -128,7 +128,7 @@ class SemiMarkovGibbs(BlockedStep):
         The first draws conjugate parameters afresh; the others overrelax them (Adler 1981): they
         reflect them across their conditional distribution, to mix faster.
     search : bool
-        Whether each chain first looks for a good mode, and numbers its states like the others.
+        Whether a search first finds the best mode, in which all chains number their states alike.
         Variables with `initvals` keep them. In your own loop over `step`, pass False to start
         from your first point as it is.
 
