@@ -29,5 +29,7 @@ def _run(case, seconds):
 
 def time_to_count(cases, seconds):
     """The time from the readings on, for each of these arguments of `simulate`."""
-    _run([3, 99], seconds)  # loads the kernels, as importing pyhsmm loads its own
+    # Load the compiled code for each number of channels, as importing pyhsmm loads its own.
+    for shape in {tuple(case[2:]) for case in cases}:
+        _run([3, 99, *shape], seconds)
     return [_run(case, seconds) for case in cases]
