@@ -163,7 +163,8 @@ class Predictor:
         """Fixed effects, in the units of their covariates."""
         pm.modelcontext(None).add_coord(self.term_dim, block.features.names)
         sigma, whitened = self.slope_scale * self.unit[..., None] / self._spread(block), None
-        if not self.conjugate or len(self.design.blocks) > 1:
+        pooled = [other for other in self.design.blocks if other.pooled]
+        if not (self.conjugate and all(map(self._is_centred, pooled))):
             from_prior = np.eye(len(block.gram)) / sigma[..., None] ** 2
             # Over rows, so that a sampler's first jitter moves each shift by about one unit.
             from_data = block.gram / self.unit[..., None, None] ** 2
@@ -201,7 +202,7 @@ class Predictor:
             f"{name}_sd", sd_dims, pm.Gamma, mask=self._mask(sd_dims), alpha=2.0, beta=rate
         )
         sd = self._sd(block, model)
-        if self.centred and self.common and features.terms == ((),):
+        if self._is_centred(block):
             UnitEffects(name, 0.0, sd, dims=dims, shape=self._shape(dims))
             return
         width = pt.sqrt(1 + information * sd**2)
@@ -238,6 +239,9 @@ class Predictor:
         """Those of `axes` along which a block's coefficients differ."""
         is_common = self.common and block.by is not None
         return tuple(axis for axis in self.axes if not (is_common and axis in _OF_STATES))
+
+    def _is_centred(self, block: Block) -> bool:
+        return self.centred and self.common and block.features.terms == ((),)
 
     def _walks(self, block: Block) -> bool:
         return bool(self.stages) and block.features.terms == ((),)
