@@ -130,3 +130,11 @@ def test_readings_that_go_against_the_minimum_need_no_second_pass_under_log_odds
     case = Shifted([600], tails.WEIBULL, (2, 100), minima=(60, 60, 60))
     table = readings_of([100, 20, 130, 25, 90, 15, 220], 3, 2)
     assert lattice_of(case.chain.parameters, table, inference.NOTHING_KNOWN).depth < 45
+
+
+def test_an_ongoing_stay_is_smoothed_through_an_outlier_that_floats_cannot_hold():
+    """No other state can be visited for one step, so the stay takes the outlier."""
+    case = Shifted([100], tails.GAMMA, (2, 60), states=2, ongoing=True, minima=(40, 40))
+    table = np.tile([0.0, -30], (100, 1))
+    table[50] = -400, 0
+    np.testing.assert_allclose(case.unshifted.smooth(table)[:, 0], 1)

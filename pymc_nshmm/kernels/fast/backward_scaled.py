@@ -12,7 +12,7 @@ import numpy as np
 from pymc_nshmm.kernels.fast.convolution import TIME_BLOCK, correlate
 from pymc_nshmm.kernels.fast.counts import Counts
 from pymc_nshmm.kernels.fast.durations import PMF, RESIDUAL, SURVIVAL
-from pymc_nshmm.kernels.fast.matvec import load_floats, matvec, pack_weights, store_row
+from pymc_nshmm.kernels.fast.matvec import load_floats, load_row, matvec, pack_weights, store_row
 from pymc_nshmm.kernels.fast.messages import Messages
 from pymc_nshmm.kernels.fast.padding import aligned_zeros, round_up_to_simd
 from pymc_nshmm.kernels.fast.parameters import group_at
@@ -308,7 +308,10 @@ def _run_semi_markov(
             future = future * where_greater(entry, 0.0, emission, 0.0)
             store(work.futures, at + n_state_blocks * SIMD_WIDTH, future)
             occupied = load(work.spanning, k * SIMD_WIDTH) + end * after
-            store_row(occupancy, step, k, where_greater(emission, 0.0, occupied, 0.0))
+            # Only a true zero rules a state out: an ongoing first stay may span a wide emission.
+            wide = load_row(m.emissions, step, k, 0.0)
+            is_possible = maximum(wide, wide * -1.0)
+            store_row(occupancy, step, k, where_greater(is_possible, 0.0, occupied, 0.0))
             occupied = occupied - entry * future
             store(work.spanning, k * SIMD_WIDTH, where_greater(occupied, ROUNDING, occupied, 0.0))
             store(work.afters, at, after)
