@@ -11,13 +11,15 @@ Forward pass       `forward` runs `forward_markov` or `forward_semi_markov` to f
                    they use `entries`, `window`, `pruning`, `first_stay` and `log_sums`
 Backward pass      `smoother` runs `backward_scaled` or `backward_extended`; `gradient`
 Paths              `sample_path`, `viterbi`, `simulate`, `local_moves`; `counts` of a path
-After the data     `filter_state` resumes the forward pass; `simulate_forward`, `scores`
+After the data     `filter_state` of the running stays; `simulate_forward`, `scores`
 PyTensor's Ops     `densities`
 Arithmetic         `wide`, `matvec`, `convolution`, `polynomials`, `padding`, `draws`
 Sizes              `memory` refuses what would not fit
 =================  ==========================================================================
 
 `switching/` holds the passes of a chain with `log_odds`, and maps its own files.
+
+`feed/` takes the running stays one step on under many draws at once, for live feeds.
 
 `conjugate/` holds what the parameter updates need, in plain floats: `emissions` and `gaussian` for
 tables and sufficient statistics, `variates` for draws, and `duration_moves`.

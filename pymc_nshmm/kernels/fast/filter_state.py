@@ -1,29 +1,23 @@
-"""What the forward pass knows after a step, and the pass resumed from there.
+"""What the forward pass knows after a step.
 
 The past matters to the future only through the running stay: its state, age and group. So a
-`FilterState` stands for the whole past. To resume, its stays are written back as the first rows
-of the messages, each entering at its own start and meeting readings of likelihood 1.
+`FilterState` stands for the whole past. Forecasts, waits and live feeds start from one.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nshmm.kernels.fast.durations import RESIDUAL, SURVIVAL
-from pymc_nshmm.kernels.fast.forward import forward_with_tables
 from pymc_nshmm.kernels.fast.messages import (
-    DONE,
     Messages,
     ending_mass,
     list_stays,
-    new_messages,
     new_stay_list,
 )
 from pymc_nshmm.kernels.fast.parameters import group_at
-from pymc_nshmm.kernels.fast.pruning import NEGLIGIBLE
 from pymc_nshmm.kernels.fast.tables import Tables
-from pymc_nshmm.kernels.fast.wide import from_log, over, to_log
-from pymc_nshmm.kernels.jit import kernel, loop, maker
+from pymc_nshmm.kernels.fast.wide import to_log
+from pymc_nshmm.kernels.jit import kernel
 
 # Pruning before a `FilterState` allows for futures of up to this many steps.
 HORIZON = 10**9
@@ -76,86 +70,3 @@ def read_filter_state(tables: Tables, m: Messages) -> FilterState:
                     k += 1
         bounds[s + 1] = k
     return FilterState(bounds, states[:k], ages[:k], groups[:k], unseen[:k], log_masses[:k])
-
-
-@maker
-def _rows_of_the_past(now: FilterState, ongoing: bool) -> np.ndarray:
-    """(S,) the rows that each sequence's stays need. Only an ongoing stay may begin in row 0."""
-    rows = np.zeros(now.bounds.size - 1, np.int64)
-    for s in range(rows.size):
-        for k in range(now.bounds[s], now.bounds[s + 1]):
-            spare = 1 if ongoing and not now.unseen_start[k] else 0
-            rows[s] = max(rows[s], now.ages[k] + spare)
-    return rows
-
-
-@loop
-def _write_past(tables: Tables, m: Messages, now: FilterState, sequence: int) -> None:
-    """Fill a sequence's `m.resumed` rows, and their `tables.group`, with its stays in `now`."""
-    start = tables.bounds[sequence]
-    last = start + m.resumed[sequence] - 1
-    for i in range(m.entry.shape[1]):
-        for step in range(start, last + 1):
-            m.emissions[step, i], m.entry[step, i] = 1.0, 0.0
-        if tables.ongoing:
-            m.first[last, i] = 0.0
-        if not tables.markov:
-            m.oldest[last, i] = last + 1
-    for k in range(now.bounds[sequence], now.bounds[sequence + 1]):
-        i, age, mass = now.states[k], now.ages[k], from_log(now.log_masses[k])
-        begin, table = last + 1 - age, tables.stays[now.groups[k], i]
-        if tables.stays.shape[0] > 1:
-            tables.group[begin] = now.groups[k]
-        # Messages hold a stay without the chance that it lasts this long.
-        if now.unseen_start[k]:
-            m.first[last, i] = over(mass, table[RESIDUAL, age - 1])
-            continue
-        m.entry[begin, i] = over(mass, table[SURVIVAL, age - 1])
-        if not tables.markov:
-            m.oldest[last, i] = min(m.oldest[last, i], begin)
-
-
-@kernel
-def resume_forward(
-    tables: Tables, now: FilterState, log_emissions: np.ndarray
-) -> tuple[int, FilterState]:
-    """Carry the forward pass on from `now`, over new steps with `log_emissions`, (T, N).
-
-    `tables.bounds` and `tables.group` describe those steps. The tables must reach the cap, or one
-    step past the oldest stay's age at the end. Returns the pass's status, and the state after the
-    new steps; or `now` unless the status is DONE.
-    """
-    resumed, n_sequences = _rows_of_the_past(now, tables.ongoing), tables.bounds.size - 1
-    bounds = tables.bounds.copy()
-    for s in range(n_sequences):
-        bounds[s + 1] = bounds[s] + resumed[s] + tables.bounds[s + 1] - tables.bounds[s]
-    group, table = np.empty(bounds[-1], np.int64), np.empty((bounds[-1], log_emissions.shape[1]))
-    for s in range(n_sequences):
-        begin = bounds[s] + resumed[s]
-        for step in range(bounds[s], begin):
-            group[step] = tables.group[tables.bounds[s]]  # unless a stay began there
-        for step in range(begin, bounds[s + 1]):
-            source = tables.bounds[s] + step - begin
-            group[step] = tables.group[source]
-            for i in range(table.shape[1]):
-                table[step, i] = log_emissions[source, i]
-
-    longer = Tables(
-        tables.initial,
-        tables.weights,
-        tables.stays,
-        tables.padded,
-        tables.envelope,
-        tables.reach,
-        group,
-        bounds,
-        tables.ongoing,
-        tables.markov,
-    )
-    m = new_messages(longer, False, HORIZON)
-    for s in range(n_sequences):
-        m.resumed[s] = resumed[s]
-        if resumed[s] > 0:
-            _write_past(longer, m, now, s)
-    status = forward_with_tables(longer, table, m, 0, n_sequences, NEGLIGIBLE)
-    return status, read_filter_state(longer, m) if status == DONE else now

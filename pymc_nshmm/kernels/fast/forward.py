@@ -89,18 +89,17 @@ def _scale_reachable(
     m: Messages,
     stays: StayList,
     start: int,
-    begin: int,
     stop: int,
 ) -> float:
-    """`_scale_emissions` from `begin`, without the states that a finished pass found out of reach.
+    """`_scale_emissions`, without the states that a finished pass found out of reach.
 
     If an outlier favours one of those, all masses share a huge log, which takes their digits.
     """
-    for step in range(stop - 1, begin - 1, -1):  # a step's mass needs the earlier emissions
+    for step in range(stop - 1, start - 1, -1):  # a step's mass needs the earlier emissions
         for i in range(log_emissions.shape[1]):
             reached = in_reach(tables, m, stays, start, step, i)
             m.emissions[step, i] = log_emissions[step, i] if reached else -np.inf
-    return _scale_emissions(m.emissions, m, begin, stop)
+    return _scale_emissions(m.emissions, m, start, stop)
 
 
 @kernel
@@ -109,23 +108,20 @@ def forward_with_tables(
 ) -> int:
     """Fill the messages of sequences `first` up to `last`, given `log_emissions`, (T, N).
 
-    A sequence's `m.resumed` rows are taken as filled, and the pass carries on from them. Returns
-    DONE, TOO_NARROW, NOT_A_NUMBER, or the first impossible step. A stay is dropped once it is
-    below `negligible`, a wide number, times a younger one: see `pruning`.
+    Returns DONE, TOO_NARROW, NOT_A_NUMBER, or the first impossible step. A stay is dropped once it
+    is below `negligible`, a wide number, times a younger one: see `pruning`.
     """
     packed_weights = pack_weights(tables.weights, np.bool_(False), 0.0)
     ending = aligned_zeros(2 * packed_weights.shape[1] * SIMD_WIDTH)
     work = new_forward_workspace(tables)
     for sequence in range(first, last):
         start, stop = tables.bounds[sequence], tables.bounds[sequence + 1]
-        begin = start + m.resumed[sequence]
-        log_scale = _scale_emissions(log_emissions, m, begin, stop)
+        log_scale = _scale_emissions(log_emissions, m, start, stop)
         if np.isnan(log_scale):
             return NOT_A_NUMBER
         for again in (False, True):
             m.log_likelihoods[sequence] = 0.0
-            if begin == start:
-                enter_first(tables, m, start)
+            enter_first(tables, m, start)
             if tables.markov:
                 status = forward_markov(tables, m, packed_weights, ending, sequence)
             else:
@@ -134,9 +130,9 @@ def forward_with_tables(
                 )
             if status != DONE:
                 return status
-            if again or m.log_likelihoods[sequence] > -SUSPECT_LOSS * (stop - begin):
+            if again or m.log_likelihoods[sequence] > -SUSPECT_LOSS * (stop - start):
                 break
-            log_scale = _scale_reachable(tables, log_emissions, m, work.stays, start, begin, stop)
+            log_scale = _scale_reachable(tables, log_emissions, m, work.stays, start, stop)
             work.logs.step[:] = -1
         m.log_likelihoods[sequence] += log_scale
     return DONE

@@ -32,11 +32,9 @@ from pymc_nshmm.kernels.fast.messages import (
     StayList,
     first_stay_mass,
     in_reach,
-    list_stays,
     new_stay_list,
     rescale,
     sum_listed,
-    total,
 )
 from pymc_nshmm.kernels.fast.padding import aligned_zeros, prefix_mask, round_up_to_simd
 from pymc_nshmm.kernels.fast.parameters import group_at
@@ -312,26 +310,6 @@ def _rescale_window(
 
 
 @stage
-def _resume(
-    tables: Tables,
-    m: Messages,
-    work: ForwardWorkspace,
-    ending: np.ndarray,
-    start: int,
-    step: int,
-    negligible: float,
-) -> None:
-    """Take up the stays that the messages list at `step`, as if the pass had just come there."""
-    for i in range(work.live.size):
-        right_censored = np.bool_(False)
-        count = list_stays(tables, m, start, step, i, right_censored, 1.0, work.stays)
-        m.end[step, i] = total(work.stays.masses, count)
-        ending[i] = max(m.end[step, i], 0.0)
-        work.live[i].oldest = m.oldest[step, i]
-        prune_wide(tables, m, work.window, work.live[i], work.best, step, i, negligible)
-
-
-@stage
 def _first_impossible(
     tables: Tables, m: Messages, work: ForwardWorkspace, start: int, step: int
 ) -> int:
@@ -365,10 +343,7 @@ def forward_semi_markov(
     n_state_blocks = packed_weights.shape[1]
     _open_sequence(tables, work, start, stop, shared)
     open_window(tables, work.window, g)
-    begin = start + max(m.resumed[sequence], 0)
-    if begin > start:
-        _resume(tables, m, work, ending, start, begin - 1, negligible)
-    for low in range(begin, stop, TIME_BLOCK):
+    for low in range(start, stop, TIME_BLOCK):
         high = min(low + TIME_BLOCK, stop)
         columns = (
             carry_first_stay(tables, m, sequence, low, high, negligible) if tables.ongoing else 0
@@ -398,7 +373,7 @@ def forward_semi_markov(
         step = high - 1
         mass = _close_block(tables, m, work, sequence, low, step, shared, negligible)
         if mass == 0:
-            return _first_impossible(tables, m, work, start, max(low - EPOCH, begin))
+            return _first_impossible(tables, m, work, start, max(low - EPOCH, start))
         factor = rescale(tables, m, sequence, step, mass)
         for i in range(m.entry.shape[1]):
             ending[i] = max(m.end[step, i], 0.0)

@@ -25,7 +25,6 @@ class Messages(NamedTuple):
     first: np.ndarray  # the ongoing first stay, without its duration; else empty
     predicted: np.ndarray  # the state is occupied, before this step's reading; if asked for
     log_likelihoods: np.ndarray  # (S,)
-    resumed: np.ndarray  # (S,) integers: each sequence's leading rows that hold a `FilterState`
     horizon: int  # if the sequences may go on past their last step, their greatest length; else 0
 
 
@@ -55,10 +54,8 @@ def new_messages(p: Parameters | Tables, predict: bool, horizon: int = 0) -> Mes
         predicted = wide[1]  # every stay is new, so this is `entry`
     else:
         predicted = np.empty((steps, states))
-    log_likelihoods, resumed = np.empty(p.bounds.size - 1), np.zeros(p.bounds.size - 1, np.int64)
-    return Messages(
-        wide[0], wide[1], end, oldest, first, predicted, log_likelihoods, resumed, horizon
-    )
+    log_likelihoods = np.empty(p.bounds.size - 1)
+    return Messages(wide[0], wide[1], end, oldest, first, predicted, log_likelihoods, horizon)
 
 
 @maker

@@ -14,7 +14,7 @@ docs/formulas.md gives the recursions under "Covariates of switching", and the b
 `backward`         The smoother, and the counts that `gradient` needs
 `traceback`        A draw of the path, or the most probable one
 `simulate`         Paths from the prior, futures and waits
-`feed`             The stays that are running at the last step, and one more step from them
+`feed`             The stays that are running at the first and the last step, for a live feed
 `densities`        Whole computations behind the PyTensor Ops
 =================  ==========================================================================
 """

@@ -1,4 +1,4 @@
-"""The stays that may be running after a step, as a `FilterState`, and one more step from them.
+"""The stays that may be running at a first or last step, as a `FilterState`.
 
 An ongoing first stay is listed by its true ages, so none has an `unseen_start`. Within a sequence
 and a state, stays are listed from young to old.
@@ -9,16 +9,12 @@ import math
 import numpy as np
 
 from pymc_nshmm.kernels.fast.filter_state import FilterState
-from pymc_nshmm.kernels.fast.parameters import Parameters, absorbing, group_at
-from pymc_nshmm.kernels.fast.tails import LOG_TABLE
-from pymc_nshmm.kernels.fast.wide import from_float, from_log, less, plus, times, to_log
+from pymc_nshmm.kernels.fast.parameters import Parameters, group_at
+from pymc_nshmm.kernels.fast.wide import from_float, times, to_log
 from pymc_nshmm.kernels.jit import inlined, kernel, maker
-from pymc_nshmm.kernels.switching.arithmetic import chances
 from pymc_nshmm.kernels.switching.first_stays import COUNT, first_stays
 from pymc_nshmm.kernels.switching.forward import FIRST_DEPTH
-from pymc_nshmm.kernels.switching.hazards import constant_hazard, odds_at
 from pymc_nshmm.kernels.switching.lattice import Lattice
-from pymc_nshmm.kernels.switching.moves import fill_moves, new_moves
 
 # A feed cannot be repeated with less pruning, so it forgets only stays as far behind as this.
 FORGOTTEN = 1e-40
@@ -98,51 +94,3 @@ def first_state(p: Parameters) -> FilterState:
                 k = _append(now, k, i, first.ages[h, i, n], g, times(mass, first.masses[h, i, n]))
         now.bounds[s + 1] = k
     return _trimmed(now)
-
-
-@kernel
-def predict_next(p: Parameters, odds: np.ndarray, now: FilterState) -> FilterState:
-    """The stays that may be running one step after `now`, before that step's reading.
-
-    Sequence s takes row s of `p.weights` and of `p.log_odds`, and a stay that begins takes the
-    durations of `p.group[s]`. A stay is forgotten if younger ones of its state and group are far
-    more likely both to be running and to end now. None is in a table, which may have gaps.
-    """
-    sequences, states, classes = p.group.size, p.initial.shape[1], p.weights.shape[1]
-    moves = new_moves(p.weights, sequences)
-    fill_moves(p.weights, np.arange(sequences), p.log_odds, 0, sequences, moves, True)
-    after, k = _new_state(sequences, now.states.size + sequences * states), 0
-    kept, constant = np.zeros(now.states.size), np.empty(states, np.bool_)
-    most_running, most_ending = np.zeros(odds.shape[:2]), np.zeros(odds.shape[:2])
-    for i in range(states):
-        constant[i] = constant_hazard(p, i)
-    for s in range(sequences):
-        entry, leaving = np.zeros(states), np.zeros((classes, states))
-        for n in range(now.bounds[s], now.bounds[s + 1]):
-            i, age, g = now.states[n], now.ages[n], now.groups[n]
-            mass, own = from_log(now.log_masses[n]), odds_at(p, odds, g, i, age)
-            c = min(age, classes) - 1
-            if age >= classes and p.families[i, 0] > LOG_TABLE and own != np.inf:
-                ending = times(mass, own)
-                if less(mass, times(most_running[g, i], FORGOTTEN)) and less(
-                    ending, times(most_ending[g, i], FORGOTTEN)
-                ):
-                    continue
-                most_running[g, i] = mass if less(most_running[g, i], mass) else most_running[g, i]
-                if less(most_ending[g, i], ending):
-                    most_ending[g, i] = ending
-            stay, leave = chances(own, moves.factors[i, c, s], True)
-            leaving[c, i] = plus(leaving[c, i], times(mass, leave))
-            if constant[i] and (g == p.group[s] or absorbing(p.weights, i)):
-                entry[i] = plus(entry[i], times(mass, stay))
-            else:
-                kept[n] = times(mass, stay)
-        for j in range(states):
-            for c in range(classes):
-                for i in range(states):
-                    entry[j] = plus(entry[j], times(leaving[c, i], moves.shares[s, c, i, j]))
-            k = _append(after, k, j, 1, p.group[s], entry[j])
-        for n in range(now.bounds[s], now.bounds[s + 1]):
-            k = _append(after, k, now.states[n], now.ages[n] + 1, now.groups[n], kept[n])
-        after.bounds[s + 1] = k
-    return _trimmed(after)
