@@ -15,8 +15,6 @@ def modes(quick):
 
 
 def motion(quick):
-    if not RECORDINGS:
-        return
     sizes = {"draws": 20, "tune": 20} if quick else {}
     for name, options in {"default": {}, "`min_duration=20`": {"min_duration": 20}}.items():
         run = call("modes", "motion", RECORDINGS, options, sizes)

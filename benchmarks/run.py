@@ -20,8 +20,8 @@ def main():
     os.environ["BENCHMARK_QUICK"] = "1" if options.quick else ""
     failed = []
     for name in options.only:
-        if name == "real" and not RECORDINGS:
-            print("real is left as it was: set RECORDINGS to the folder of its data.")
+        if name in ("real", "motion") and not RECORDINGS:
+            print(f"{name} is left as it was: set RECORDINGS to the folder of its data.")
             continue
         start = perf_counter()
         try:

@@ -134,7 +134,8 @@ class ChainDraws:
         if status != DONE:
             raise ImpossibleDataError(
                 "The reading is impossible in every state that the chain can be in by now. "
-                "Check it, or pass None to count this step as missing."
+                "Check it, or pass None to count this step as missing. A unit that has ended "
+                "takes no more steps: `drop` it to use its id again."
             )
         running = RunningStays(predicted.stays, predicted.masses, ratios)
         return Filtered(running, probabilities, log_densities)

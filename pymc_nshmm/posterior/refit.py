@@ -106,10 +106,10 @@ def _with_labelled_data(model: pm.Model, data: Any, layout: dict[str, Any]) -> p
             "The model has end states, so refit needs ends_in= to say which sequences of `data` "
             "ended. Otherwise all would count as still running; if they are, pass ends_in={}."
         )
-    layout = layout | {"same_units": True}
-    column, result = built.known_column, with_data(model, data, **layout)
+    column, result = built.known_column, with_data(model, data, same_units=True, **layout)
     if layout["known_states"] is None and column in require_built(result).left_out:
-        return with_data(model, data, **layout | {"known_states": column})
+        layout = layout | {"known_states": column}
+        return with_data(model, data, same_units=True, **layout)
     return result
 
 
