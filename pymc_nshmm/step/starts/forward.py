@@ -9,9 +9,7 @@ FIRST_SHARES = (1.0, 3.0)
 OUTLIVING = 1.2  # the life, over its age, of a unit that is older than any that has ended
 
 
-def forward_labellings(
-    chain: Parameters, n_running: int, ended: np.ndarray | None = None
-) -> list[np.ndarray]:
+def forward_labellings(chain: Parameters, n_running: int, ended: np.ndarray) -> list[np.ndarray]:
     """(T,) labels that cut each sequence into its states, in turn; none if those can recur.
 
     Only a sequence that (S,) `ended` marks got through all `n_running` of them. One that is still
@@ -22,7 +20,7 @@ def forward_labellings(
     in_turn = moves.diagonal(1)[: n_running - 1].all() and not np.tril(moves).any()
     if n_running == n_states or not in_turn:
         return []
-    ended, lives = np.ones(len(lengths), bool) if ended is None else ended, lengths.astype(float)
+    lives = lengths.astype(float)
     for sequence in np.flatnonzero(~ended):
         longer = lengths[ended & (lengths > lengths[sequence])]
         lives[sequence] = np.median(longer) if longer.size else OUTLIVING * lengths[sequence]
