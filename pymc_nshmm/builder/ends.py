@@ -16,6 +16,13 @@ from pymc_nshmm.builder.states import name_states
 from pymc_nshmm.inference import possible_states
 from pymc_nshmm.spec.timeline import Timeline
 
+# What a column of outcomes may call a sequence that has not ended.
+_NOT_ENDS = {"running", "censored", "alive", "ok", "active", "ongoing", "working", "in service"}
+_GIVE_NAMES = (
+    "Give the name of the state that each ended in, such as 'failed', and leave out an id that is "
+    "still running."
+)
+
 
 def with_ends(timeline: Timeline, ends_in: Any) -> Timeline:
     """The timeline with a step after the last row of each sequence that ended."""
@@ -45,19 +52,22 @@ def _by_sequence(ends_in: Any, ids: pd.Index | None) -> tuple[Hashable | None, .
                 f"ends_in has the id {key!r}, which is none of the sequences, such as "
                 f"{ids[:5].tolist()}. Correct it or leave it out."
             )
-        if not pd.api.types.is_scalar(name) or isinstance(name, bool | np.bool_):
+        if pd.api.types.is_scalar(name) and (pd.isna(name) or name == ""):
+            name = None
+        elif not pd.api.types.is_scalar(name) or isinstance(name, bool | np.bool_) or name == 0:
+            raise ValueError(f"ends_in gives {name!r} for the id {key!r}. {_GIVE_NAMES}")
+        elif str(name).strip().lower() in _NOT_ENDS:
             raise ValueError(
-                f"ends_in gives {name!r} for the id {key!r}. Give the name of the state that it "
-                "ended in, such as 'failed', and leave out an id that is still running."
+                f"ends_in gives {name!r} for the id {key!r}, which would become a state that it "
+                "ended in. If they are still running, leave these ids out."
             )
-        name = None if pd.isna(name) else name
         if given.setdefault(key, name) != name:
             raise ValueError(f"ends_in has two entries for the id {key!r}. Keep one.")
     return tuple(given.get(key) for key in ids)
 
 
 def _is_no_name(name: Any) -> bool:
-    return isinstance(name, bool | np.bool_) or pd.isna(name)
+    return isinstance(name, bool | np.bool_) or pd.isna(name) or name == ""
 
 
 def states_with_ends(
@@ -78,6 +88,8 @@ def states_with_ends(
             f"n_states counts the states of ends_in, {ends}, so {n_states} leaves none for the "
             "readings. Raise it."
         )
+    if ends == [1] and n_states > 2 and (state_names is None or 1 not in list(state_names)):
+        raise ValueError(f"ends_in gives 1, which is not the last state. {_GIVE_NAMES}")
     if state_names is None:
         labels = None if known is None or known.isin(ends).all() else known[~known.isin(ends)]
         state_names = _default_names(name_states(n_running, None, labels), ends)

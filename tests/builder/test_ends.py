@@ -99,7 +99,7 @@ def test_results_line_up_with_the_rows(fleet):
     [
         ({"ends_in": "failed"}, ["state_0", "state_1", "failed"]),
         ({"ends_in": 2}, [0, 1, 2]),
-        ({"ends_in": pd.Series({"a": "x", "b": None})}, ["state_0", "state_1", "x"]),
+        ({"ends_in": pd.Series({"a": "x", "b": None, "c": ""})}, ["state_0", "state_1", "x"]),
         ({"ends_in": "x", "state_names": ["new", "old"]}, ["new", "old", "x"]),
         ({"ends_in": "x", "known_states": ["z", *[None] * 8]}, ["z", "state_1", "x"]),
     ],
@@ -127,6 +127,9 @@ def test_fixed_numbers_and_durations_may_cover_the_end_states_or_not():
         ({"ends_in": {"e": "failed"}}, "the id 'e'"),
         ({"ends_in": ["a", "b"]}, "dict.fromkeys"),
         ({"ends_in": {"a": True}}, "name of the state"),
+        ({"ends_in": pd.Series({"a": 1, "b": 0})}, "name of the state"),
+        ({"ends_in": {"a": 1}}, "name of the state"),
+        ({"ends_in": {"a": "failed", "b": "Running"}}, "leave these ids out"),
         ({"ends_in": {}}, "no sequence has ended"),
         ({"n_states": 2}, "leaves none"),
         ({"state_names": ["burst", "seized", "x", "y"]}, "list it last"),

@@ -72,7 +72,8 @@ class BaselinesUpdate(PopulationUpdate):
         super().__init__(effects, spec, example)
         self.likelihoods = likelihoods_of(effects, effects, spec)
         found = next(self._intercepts(means, spec, example), None)
-        self.intercept, self.directions = found or (None, np.empty((0, 0)))
+        self.intercept: Variable | None = found[0] if found else None
+        self.directions: np.ndarray = found[1] if found else np.empty((0, 0))
         if self.intercept is not None:
             shape = example[self.intercept.name].shape
             self.intercept_prior = hyperparameters(

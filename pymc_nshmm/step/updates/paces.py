@@ -143,9 +143,9 @@ class PacesUpdate(PopulationUpdate):
         gamma, owners = next(each for each in self.durations if each[0] is self.weibull[SCALE])
         scales, paces = values[gamma.name], values[self.effects.name]
         shapes = self._chain(values).durations[..., SHAPE].ravel()
-        slopes = np.zeros(scales.size + 1)
-        slopes[owners] = 1 / shapes
-        slopes = slopes[:-1].reshape(scales.shape)
+        by_entry = np.zeros(scales.size + 1)
+        by_entry[owners] = 1 / shapes
+        slopes = by_entry[:-1].reshape(scales.shape)
 
         def moved(step: float) -> tuple[Values, float]:
             return {self.effects.name: paces + step, gamma.name: scales * np.exp(step * slopes)}, 0
