@@ -96,9 +96,10 @@ class ChainComparison:
         for chain in np.flatnonzero(kept).tolist():
             probabilities = self.probabilities[chain][:, orders[chain]]
             if not ascends(probabilities, column):
+                means = state_means(probabilities, column)[: self.spec.n_running]
                 return (
                     "The states' means of `order_by` are "
-                    f"{np.round(state_means(probabilities, column), 3).tolist()}, which do not "
+                    f"{np.round(means, 3).tolist()}, which do not "
                     "rise, because priors, known states or allowed moves tie the names to the "
                     "states in another way. Make those agree with `state_names` and sample again, "
                     "or leave `order_by` out."
