@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy.signal import lfilter
 
 import pymc_nshmm as ns
@@ -86,6 +87,34 @@ def test_refusals_come_before_any_fit(n_states, options, message, monkeypatch):
     monkeypatch.setattr("pymc_nshmm.many.comparison.one_step_scores", None)
     with pytest.raises((ValueError, TypeError), match=message):
         ns.compare_states(units(1, 40)["y"], n_states, **options)
+
+
+@pytest.fixture
+def unfitted(monkeypatch):
+    """The models that would be sampled. In place of a fit, each scores -1 at every row."""
+    models = []
+
+    def scores(idata, model, **options):
+        return xr.DataArray(-np.ones((~require_built(model).timeline.end_steps).sum()))
+
+    monkeypatch.setattr("pymc_nshmm.many.comparison.one_step_scores", scores)
+    monkeypatch.setattr(pm, "sample", lambda model: models.append(model))
+    return models
+
+
+@pytest.mark.parametrize(
+    ("numbers", "options", "is_full"),
+    [([2, 3], {}, True), ([3, 4], {}, False), ([3, 4], {"covariance": "full"}, True)],
+)
+def test_all_fits_have_one_form_of_covariance(numbers, options, is_full, unfitted):
+    ns.compare_states(np.random.default_rng(0).normal(size=(36, 2)), numbers, **options)
+    assert ["y_covariance" in model.named_vars for model in unfitted] == [is_full] * 2
+
+
+@pytest.mark.parametrize("split", ["sequences", "ends"])
+def test_the_steps_in_which_sequences_end_are_not_counted(split, unfitted):
+    table = ns.compare_states(units(4, 15), [3], sequence="unit", ends_in="failed", split=split)
+    assert table.attrs["steps"] == -table.loc[3, "score"] == {"sequences": 15, "ends": 12}[split]
 
 
 def test_the_scores_are_those_of_a_fit_to_the_start():

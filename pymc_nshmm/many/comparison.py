@@ -12,7 +12,7 @@ import pymc as pm
 
 from pymc_nshmm.builder import build_model
 from pymc_nshmm.builder.held_out import default_split, held_out_steps, without_steps
-from pymc_nshmm.builder.recipe import require_built
+from pymc_nshmm.builder.recipe import Built, require_built
 from pymc_nshmm.checks import check_choice, require_count
 from pymc_nshmm.posterior.scores import one_step_scores
 from pymc_nshmm.upstream.frames import LIBRARIES
@@ -52,7 +52,8 @@ def compare_states(
         The most posterior draws that a score averages over.
     **options
         Arguments of `build_model`, such as `lags` and `min_duration`, and of ``pm.sample``, such
-        as `draws`, `chains`, `random_seed` and `progressbar`.
+        as `draws`, `chains`, `random_seed` and `progressbar`. With ``covariance="auto"``, every fit
+        has the form that suits the largest number.
 
     Returns
     -------
@@ -81,9 +82,12 @@ def compare_states(
         check_choice("split", split, ["ends", "sequences"])
     require_count(max_draws, "max_draws", 1)
     building, sampling = _share_out(options)
+    largest = require_built(build_model(data, numbers[-1], **building))
+    if building.get("covariance", "auto") == "auto":
+        # Chosen for each number, it could turn diagonal midway, which would pass for a worse count.
+        building["covariance"] = _covariance_of(largest)
     # All are built first, so that a number that the options rule out fails before any fit.
     models = {number: build_model(data, number, **building) for number in numbers}
-    largest = require_built(models[numbers[-1]])
     unseen = held_out_steps(largest, held_out, split or default_split(largest))
     _require_readings(largest.values, largest.recipe.channel_names, unseen)
 
@@ -100,8 +104,9 @@ def compare_states(
             warnings.warn(message, warning.category, skip_file_prefixes=LIBRARIES, stacklevel=2)
         scores.append(own.to_numpy())
     lengths = largest.timeline.lengths
-    sequences = np.repeat(np.arange(len(lengths)), lengths)
-    scored = unseen & ~np.isnan(scores).all(axis=0)
+    has_score = ~largest.timeline.end_steps  # an end is scored with the row before it
+    sequences = np.repeat(np.arange(len(lengths)), lengths)[has_score]
+    scored = unseen[has_score] & ~np.isnan(scores).all(axis=0)
     return score_table(numbers, np.nan_to_num(np.array(scores)[:, scored]), sequences[scored])
 
 
@@ -167,6 +172,12 @@ def _share_out(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]
         )
     building = {name: value for name, value in options.items() if name in of_building}
     return building, {name: value for name, value in options.items() if name not in of_building}
+
+
+def _covariance_of(built: Built) -> str:
+    """What ``covariance="auto"`` chose for this model."""
+    is_full = any("covariance" in each.default_priors() for each in built.recipe.likelihoods)
+    return "full" if is_full else "diagonal"
 
 
 def _require_readings(values: Any, channels: Iterable[Any], unseen: np.ndarray) -> None:
