@@ -18,6 +18,8 @@ FAR_BELOW = 20.0
 # An attribute with some of each chain's densities, for a posterior that is passed on its own.
 DENSITIES = "pymc_nshmm_log_densities"
 BATCHES, FEWEST_TO_BATCH = 10, 100
+# A mode counts if it holds this share of the draws, which takes so many crossings to estimate.
+LEAST_MODE_SHARE, FEWEST_CROSSINGS = 0.05, 20
 RIVALS = "The chains ended in different modes, which may hold comparable mass."
 RIVALS_ADVICE = (
     "Pooled results weigh each mode by its number of chains, not by its mass. Compare the chains "
@@ -88,7 +90,10 @@ def warn_of(notes: list[str]) -> None:
 def findings(idata: Any, posterior: xr.Dataset, spec: ModelSpec) -> list[str]:
     """Say whether the chains differ in mode or in labels, and whether stays press on a cap."""
     disagreement = (
-        _modes(idata, posterior) or _rivals(idata, posterior) or _labels(idata, posterior)
+        _modes(idata, posterior)
+        or _rivals(idata, posterior)
+        or _few_crossings(idata, posterior)
+        or _labels(idata, posterior)
     )
     capped = _cap(idata, posterior, spec.structure.cap)
     crowded = crowding_note(sample_stat(idata, posterior, "n_states"), spec)
@@ -143,17 +148,39 @@ def _rivals(idata: Any, posterior: xr.Dataset) -> str:
     return f"{RIVALS} They match the search's best at {listed} of the steps. {RIVALS_ADVICE}"
 
 
-def visited_modes(idata: Any, posterior: xr.Dataset) -> str:
-    """A message if the chains jump between rival modes, and more than one holds a twentieth."""
+def _rival_visits(idata: Any, posterior: xr.Dataset) -> np.ndarray | None:
+    """(chains, draws, modes) whether each draw is in each mode that counts, if several do."""
     modes = sample_stat(idata, posterior, "mode")
-    if modes is None or np.isnan(modes).any() or not np.ptp(modes, axis=1).all():
+    if modes is None or np.isnan(modes).any():
+        return None
+    visits = modes[:, :, None] == np.unique(modes)
+    visits = visits[:, :, visits.mean(axis=(0, 1)) >= LEAST_MODE_SHARE]
+    return visits if visits.shape[2] > 1 else None
+
+
+def _cross_often(visits: np.ndarray) -> bool:
+    """Whether every chain jumps, and together they enter or leave each mode often enough."""
+    crossings = np.diff(visits, axis=1).sum(axis=1)
+    return bool(crossings.any(axis=1).all() and crossings.sum(axis=0).min() >= FEWEST_CROSSINGS)
+
+
+def _few_crossings(idata: Any, posterior: xr.Dataset) -> str:
+    """A message if the draws lie in rival modes, and cross too seldom to weigh them."""
+    visits = _rival_visits(idata, posterior)
+    if visits is None or _cross_often(visits):
         return ""
-    shares = np.sort(np.bincount(modes.astype(int).ravel()))[::-1] / modes.size
-    if shares[1] < 0.05:
+    return f"{RIVALS} They jump between them too seldom to weigh them. {RIVALS_ADVICE}"
+
+
+def visited_modes(idata: Any, posterior: xr.Dataset) -> str:
+    """A message if the chains jump between rival modes often enough to weigh them."""
+    visits = _rival_visits(idata, posterior)
+    if visits is None or not _cross_often(visits):
         return ""
+    shares = np.sort(visits.mean(axis=(0, 1)))[::-1]
     return (
         "Rival modes hold comparable mass: "
-        f"{', '.join(f'{share:.0%}' for share in shares[shares > 0])} of the draws. Every chain "
+        f"{', '.join(f'{share:.0%}' for share in shares)} of the draws. Every chain "
         "jumps between them, so pooled results weigh them rightly, but a parameter's mean may lie "
         "in neither. The sample stat `mode` tells them apart."
     )

@@ -5,12 +5,15 @@ import logging
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from arviz_stats.base import array_stats
 from scipy import stats
 
 import pymc_nshmm as ns
 from benchmarks.sides.modes import overlapping
+from pymc_nshmm.posterior.diagnosis import RIVALS, findings, visited_modes
 from pymc_nshmm.randomness import Randomness
+from pymc_nshmm.spec.model_spec import read_model
 from pymc_nshmm.step.moves.mode_jump import ModeJump, Rivals
 from pymc_nshmm.step.starts import starts
 from tests.step.test_starts import UNCHECKED, accuracy, said, simulate, with_path, worst_rhat
@@ -70,6 +73,17 @@ def test_a_run_visits_rival_modes_by_their_mass_and_says_so(caplog):
     assert abs(np.corrcoef(is_low.ravel(), np.ravel(idata.sample_stats["mode"]))[0, 1]) > 0.99
     assert "Rival modes hold comparable mass" in said(caplog)
     assert "different modes" not in said(caplog) and worst_rhat(idata) < 1.05
+
+
+@pytest.mark.parametrize(
+    ("stays", "are_weighed"), [([60, 60], False), ([2, 120], False), ([10, 10], True)]
+)
+def test_modes_are_weighed_only_by_many_crossings(stays, are_weighed):
+    sample_stats = xr.Dataset({"mode": (("chain", "draw"), np.arange(120) // np.c_[stays] % 2)})
+    idata = xr.DataTree.from_dict({"sample_stats": sample_stats})
+    notes = findings(idata, sample_stats, read_model(two_states(three_levels(5.0))))
+    assert ("rightly" in visited_modes(idata, sample_stats)) == are_weighed
+    assert any(RIVALS in note for note in notes) != are_weighed
 
 
 def test_rival_modes_that_chains_cannot_cross_are_reported(caplog, monkeypatch):
