@@ -35,6 +35,10 @@ def count_states(
     A state is in use in a draw if the path visits it. This is the answer of
     ``build_model(n_states="auto")``; on other models it shows whether some state stays empty.
 
+    With explicit durations, one state needs a stay as long as the sequence, so even white noise
+    tends to get two. To ask whether anything switches at all, use ``durations="geometric"`` or
+    ``compare_states(data, [1, 2])``.
+
     Parameters
     ----------
     idata : DataTree
@@ -42,7 +46,8 @@ def count_states(
         As in `stays`. They apply only where paths must be drawn: for other data than were fitted,
         or a trace without the sample stat "n_states".
     model : Model, optional
-        Needed only then. With other data, the count is of the states that those visit.
+        By default the one on the context, if any. It is needed only where paths must be drawn.
+        With other data, the count is of the states that those visit.
 
     Returns
     -------
@@ -55,6 +60,8 @@ def count_states(
     >>> count_states(idata).idxmax()  # doctest: +SKIP
     """
     posterior = posterior_of(idata)
+    if model is None:
+        model = pm.Model.get_context(error_if_none=False)
     counts = sample_stat(idata, posterior, "n_states")
     if counts is not None and model is not None and (spec := read_model(model)).holds_data:
         counts = counts if fitted_to_present_data(idata, spec.model, spec.path) else None

@@ -73,7 +73,7 @@ class Fit:
         The chain's (T,) groups, (S,) lengths of sequences, and known states: (T,) or empty.
     shown : ndarray
         (K,) the positions of the states that results show, rising. That is all N of them, unless
-        the model infers their number. Every pass still runs over all N.
+        the model infers their number. Chains and log emissions still have all N.
     """
 
     def __init__(

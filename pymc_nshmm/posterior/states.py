@@ -1,5 +1,6 @@
 """Which state the chain was in at each step."""
 
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -7,7 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.checks import check_choice
-from pymc_nshmm.inference import NumericChain
+from pymc_nshmm.inference import ImpossibleDataError, NumericChain
 from pymc_nshmm.memory import require_memory
 from pymc_nshmm.posterior.coordinates import along
 from pymc_nshmm.posterior.diagnosis import findings, sample_stat, warn_of
@@ -59,8 +60,8 @@ def state_probabilities(
     -------
     DataArray
         (time, state). With several sequences, the coordinate "sequence" gives each step's id.
-        With ``n_states="auto"`` these are over the states in use, given that the step is in one of
-        them; the coordinate "other" is the probability that it is not.
+        With ``n_states="auto"`` these are over the states in use, given that the path keeps to
+        them; the coordinate "other" is the probability that the step is in none of them.
 
     Examples
     --------
@@ -68,11 +69,11 @@ def state_probabilities(
     """
     check_choice("kind", kind, list(PASSES))
     fit = Fit(idata, model, max_draws, progressbar, only_averages=True)
-    probabilities = mean_probabilities(fit, kind)
+    probabilities, other = _shown_and_other(fit, kind)
     result = fit.over_time(fit.among_shown(probabilities), "probability", state=fit.shown_states)
     if find_hierarchy(fit.model) is None:
         return result
-    return result.assign_coords(other=("time", np.delete(probabilities, fit.shown, 1).sum(axis=1)))
+    return result.assign_coords(other=("time", other))
 
 
 def most_likely_path(
@@ -199,20 +200,31 @@ def _with_new_ids(
 
 
 def mean_probabilities(fit: Fit, kind: str) -> np.ndarray:
-    """(T, N) state probabilities, averaged over the draws."""
-    total = np.zeros((fit.n_steps, fit.n_states))
-    for draw in fit.draws("State probabilities"):
-        total += PASSES[kind](draw.chain, draw.log_emissions)
-    hidden = np.delete(total, fit.shown, axis=1).sum() / total.sum()
-    if hidden > MOST_HIDDEN:
+    """(T, N) state probabilities, averaged over the draws, if the path keeps to those shown."""
+    return _shown_and_other(fit, kind)[0]
+
+
+def _shown_and_other(fit: Fit, kind: str) -> tuple[np.ndarray, np.ndarray]:
+    """`mean_probabilities`, and the (T,) probability of the other states if those are allowed."""
+    total, other = np.zeros((fit.n_steps, fit.n_states)), np.zeros(fit.n_steps)
+    for _, chain, table in fit.draws("State probabilities"):
+        probabilities = PASSES[kind](chain, table)
+        if len(fit.shown) < fit.n_states:
+            other += np.delete(probabilities, fit.shown, axis=1).sum(axis=1)
+            # Where another state takes a step, what it leaves to the shown ones is rounding error,
+            # so they need a pass of their own. Known states or a cap can rule that out.
+            with suppress(ImpossibleDataError):
+                probabilities = PASSES[kind](chain, _within_shown(fit, table))
+        total += probabilities
+    if (hidden := other.mean() / fit.size) > MOST_HIDDEN:
         warn_of(
             [
                 f"{hidden:.0%} of the steps fit none of the states in use, and are given to the "
-                'nearest of those. The coordinate "other" of state_probabilities shows where. To '
+                'likeliest of those. The coordinate "other" of state_probabilities shows where. To '
                 "learn their states, fit a model to data that include them."
             ]
         )
-    return total / fit.size
+    return total / fit.size, other / fit.size
 
 
 def _within_shown(fit: Fit, log_emissions: np.ndarray) -> np.ndarray:

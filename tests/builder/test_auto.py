@@ -49,6 +49,8 @@ def test_other_data_are_counted_afresh_and_keep_the_states(fitted):
     part = {"model": ns.with_data(options["model"], FRAME[: np.flatnonzero(np.diff(PATH))[1]])}
     assert ns.count_states(idata, max_draws=20, **part).idxmax() == 2
     assert ns.state_probabilities(idata, max_draws=4, **part).sizes["state"] == 3
+    with part["model"]:
+        assert ns.count_states(idata, max_draws=20).idxmax() == 2
 
 
 def test_readings_that_fit_no_state_in_use_are_reported(fitted):
@@ -58,6 +60,23 @@ def test_readings_that_fit_no_state_in_use_are_reported(fitted):
     with pytest.warns(UserWarning, match="fit none of the states in use"):
         found = ns.state_probabilities(idata, model=ns.with_data(options["model"], novel))
     assert found["other"][35:].mean() > 0.2 > 10 * found["other"][:25].mean()
+
+
+@pytest.mark.parametrize("state", range(3))
+def test_far_readings_go_to_the_likeliest_state_in_use(fitted, state):
+    idata = fitted[0].isel(chain=[0], draw=[0]).copy(deep=True)
+    means, covariances = idata.posterior["y_mean"][0, 0], idata.posterior["y_covariance"][0, 0]
+    covariances[:] = 1e4 * np.eye(2)  # so that the other states take far readings
+    covariances[:3] = np.eye(2)
+    means[:3] = [[0, 0], [3, 3], [6, 0]]
+    novel = FRAME[:60].copy()
+    novel[20:35] = [[-60, 0], [3, 60], [60, 0]][state]
+    options = {"model": ns.with_data(fitted[1]["model"], novel)}
+    with pytest.warns(UserWarning, match="fit none of the states in use"):
+        found, path = (f(idata, **options) for f in [ns.state_probabilities, ns.most_likely_path])
+    assert (found["other"][20:35] > 0.99).all()
+    assert (found[20:35, state] > 0.99).all()
+    assert (path[20:35] == state).all()
 
 
 def test_tools_show_the_states_in_use(fitted):
