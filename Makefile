@@ -14,7 +14,7 @@ demo: .venv/with-test
 	$(BIN)/python docs/demo.py demo.png
 
 test: .venv/with-test
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/with-test
 	$(BIN)/ruff check .
@@ -32,7 +32,7 @@ test-install: .venv/with-test
 
 test-floors: $(FLOORS)/installed
 	NUMBA_CACHE_DIR="$(CURDIR)/$(FLOORS)/numba" PYTENSOR_FLAGS="base_compiledir='$(CURDIR)/$(FLOORS)/pytensor'" \
-		$(FLOORS)/bin/pytest -q -n 2 --dist loadfile
+		$(FLOORS)/bin/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 calibrate: .venv/with-test
 	$(BIN)/python -m calibration.run

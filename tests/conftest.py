@@ -10,6 +10,15 @@ os.environ["PYTENSOR_FLAGS"] = f"generated_src_dir='{GENERATED}',{os.getenv('PYT
 
 COLLECTED = set()
 
+# Two workers take the files in turn. These lead, so that the workers begin by compiling different
+# kernels, which they then share through the cache, and so that no long file comes last.
+FIRST = ["hard_cases/test_shape", "kernels/test_switching", "step/test_conjugacy", "test_docs"]
+
+
+def pytest_collection_modifyitems(items):
+    places = {Path(__file__).parent / f"{name}.py": place for place, name in enumerate(FIRST)}
+    items.sort(key=lambda item: places.get(item.path, len(FIRST)))
+
 
 def pytest_itemcollected(item):
     """Every xdist worker collects all tests, and does so before `-m` deselects any."""

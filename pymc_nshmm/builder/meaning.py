@@ -33,9 +33,6 @@ def choices(recipe: Recipe, timeline: Timeline) -> dict[str, str]:
         if predictor.term_dim == "covariate" and not first.pooled:
             found["the list of covariates"] = _listed(first.features.names)
             found["the covariates' centre"] = _rounded(first.features.centre, first.features.spread)
-    for predictor in recipe.predictors:
-        if scaling := _scaling(predictor):
-            found[f"the amount of data that scales the effects of {predictor.name!r}"] = scaling
     found["the design of switching"] = _design(recipe.switching) if recipe.switching else "None"
     for likelihood in recipe.likelihoods:
         name, scales = likelihood.name, likelihood.scales
@@ -47,6 +44,9 @@ def choices(recipe: Recipe, timeline: Timeline) -> dict[str, str]:
             found[f"the centre of the lags of {name!r}"] = _rounded(scales.centre, scales.spread)
         if (categories := likelihood.columns[0].categories) is not None:
             found[f"the list of categories of {name!r}"] = _listed(categories)
+    for predictor in recipe.predictors:
+        if scaling := _scaling(predictor):
+            found[f"the amount of data that scales the effects of {predictor.name!r}"] = scaling
     return found
 
 

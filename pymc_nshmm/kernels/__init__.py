@@ -26,6 +26,8 @@ tables and sufficient statistics, `variates` for draws, and `duration_moves`.
 
 `collapsed/` holds the one recursion of the search for modes: `segment`, a Viterbi pass.
 
+`hierarchy/` updates the top level of an HDP, and `trials/` reads a path as trials to leave or stay.
+
 `jit.py` says how all of them compile. What leans on numba's internals is in `upstream/`: `simd` for
 vectors of eight floats, and `linkage` for calls between kernels.
 

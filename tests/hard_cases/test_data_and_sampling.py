@@ -168,9 +168,8 @@ def test_draws_and_slopes_where_such_a_prior_reaches_an_exact_zero():
     assert all(np.isfinite(x).all() for x in marginal.compile_fn(outputs)(point))
 
 
-@pytest.mark.parametrize(
-    "source", ["built", *(pytest.param(s, marks=pytest.mark.slow) for s in ("written", "marginal"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["built", "written", "marginal"])
 def test_the_same_seed_on_one_core_or_two(source):
     model = model_of(source, Y[:40], 2)
     one, two = (fit(model, chains=2, cores=cores, draws=6).posterior for cores in (1, 2))

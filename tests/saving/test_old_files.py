@@ -22,12 +22,16 @@ NEW_ROWS = pd.DataFrame({"id": "b", "cycle": range(1, 7), "y": [0.1, -0.4, 1.9, 
 SMALL_INDEXES = [index for index in INDEXES if len(index) < 100]
 
 
+def with_new_rows(model):
+    return ns.with_data(model, NEW_ROWS, same_units=True)
+
+
 @pytest.mark.parametrize("number", FORMATS)
 @pytest.mark.parametrize("name", ["whole", "no-data"])
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_an_old_file_gives_its_old_scores(number, name):
     idata, model = ns.load(FOLDER / f"format-{number}-{name}.nc")
-    model = model if name == "whole" else ns.with_data(model, NEW_ROWS)
+    model = model if name == "whole" else with_new_rows(model)
     scores = ns.one_step_scores(idata, model=model)
     np.testing.assert_allclose(scores, idata.attrs["scores"], rtol=1e-8)
 
@@ -62,7 +66,7 @@ def write_files():
     for name, model in {"whole": whole, "no-data": fleet}.items():
         if not (path := FOLDER / f"format-{FORMAT}-{name}.nc").exists():
             idata, scored = jittered_trace(model), model if model is whole else None
-            scores = ns.one_step_scores(idata, model=scored or ns.with_data(model, NEW_ROWS))
+            scores = ns.one_step_scores(idata, model=scored or with_new_rows(model))
             idata.attrs["scores"] = scores.to_numpy()
             ns.save(idata, path, model, include_data=model is whole)
     if not (path := FOLDER / f"format-{FORMAT}-labels.json").exists():

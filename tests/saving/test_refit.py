@@ -46,7 +46,7 @@ def test_labels_are_kept_without_a_search(tmp_path, no_search):
 
 @pytest.mark.parametrize("case", ["random effects", "fleet"])
 def test_a_start_with_new_ids_has_the_old_draws_likelihood(case):
-    source = ns.with_data(build(case), table(2, ["d", "b", "A1"]))
+    source = ns.with_data(build(case), table(2, ["d", "b", "A1"]), same_units=True)
     target = for_sampling(built_from(source)).model()
     assert target.coords["id"] == ("a", "b", "c", "A1", "d")
     assert not read_model(target).unfitted

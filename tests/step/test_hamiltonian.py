@@ -18,6 +18,7 @@ import pymc_nshmm as ns
 from pymc_nshmm.randomness import Randomness
 from pymc_nshmm.spec.evaluate import compile_values, evaluate
 from pymc_nshmm.step.moves.sweeps import MOST_SWEEPS, sweeps_to_mix
+from pymc_nshmm.step.starts.alignment import Pivot
 from pymc_nshmm.upstream.precompile import as_chains_receive
 from tests.step.exact import assert_averages, make_step, point_at
 
@@ -142,9 +143,13 @@ def test_renumbering_starts_the_tuning_again(monkeypatch):
     step = make_step(small())
     step.setup_chain(np.random.default_rng(0), 12, 1)
     point = step.start(point_at(step))
-    monkeypatch.setattr(
-        step.alignment, "record", lambda _, draw, due: [1, 0] if draw == due else None
-    )
+    target = step.target
+
+    def swap_when_due(state, draw, due):
+        swapped = target.symmetry.permute(target.values(state), [1, 0])
+        return target.with_values(state, swapped) if draw == due else None
+
+    monkeypatch.setattr(step.alignment, "record", swap_when_due)
     for _ in range(8):
         point, _ = step.step(point)
     sampler = step.hamiltonian.sampler
@@ -156,7 +161,7 @@ def test_no_renumbering_comes_too_late_to_learn_the_metric_again(monkeypatch):
     step = make_step(small())
     step.setup_chain(np.random.default_rng(0), 12, 1)
     point = step.start(point_at(step))
-    step.alignment.pivot = step.state.path
+    step.alignment.pivot = Pivot(step.state.path)
     monkeypatch.setattr(step.target.symmetry, "best_order", lambda matches: [1, 0])
     for _ in range(12):
         point, _ = step.step(point)
