@@ -79,6 +79,12 @@ def test_far_readings_go_to_the_likeliest_state_in_use(fitted, state):
     assert (path[20:35] == state).all()
 
 
+def test_a_feed_warns_of_a_reading_that_fits_no_state_in_use(fitted):
+    live = ns.LiveFilter(fitted[0], max_draws=10, **fitted[1])
+    with pytest.warns(UserWarning, match="fits none of the states in use"):
+        live.update(FRAME.iloc[0] + 100)
+
+
 def test_tools_show_the_states_in_use(fitted):
     idata, options = fitted[0], fitted[1] | {"max_draws": 10}
     for probabilities in [

@@ -14,6 +14,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nshmm.inference import ChainDraws
+from pymc_nshmm.posterior.diagnosis import warn_of
 from pymc_nshmm.posterior.fit import Fit, MaxDraws
 from pymc_nshmm.posterior.live.feed import Feed
 from pymc_nshmm.posterior.live.learning import FEWEST_PARTICLES
@@ -22,6 +23,8 @@ from pymc_nshmm.posterior.live.resuming import resumed_units
 from pymc_nshmm.posterior.live.rows import Row
 from pymc_nshmm.posterior.live.units import Unit
 from pymc_nshmm.posterior.readings import all_emissions, draws_for
+
+LEAST_IN_USE = 0.1  # of the probability, below which a reading fits none of the states in use
 
 
 class LiveFilter:
@@ -132,6 +135,7 @@ class LiveFilter:
         adopts = table is None and len(self._units) == 1 and by is None and None in self._units
         before = [self._units[None]._replace(id=k) if adopts else self._unit(k) for k in places]
         units, probabilities = feed.run(before, rows, list(places.values()))
+        _warn_if_novel(feed.fit, probabilities)
         if adopts:
             self._units.clear()
         self._units.update(zip(places, units, strict=True))
@@ -295,3 +299,14 @@ class LiveFilter:
 def _is_several(sequence: Any) -> bool:
     """Whether this is a list of ids. A tuple is one id."""
     return pd.api.types.is_list_like(sequence) and not isinstance(sequence, tuple)
+
+
+def _warn_if_novel(fit: Fit, probabilities: np.ndarray) -> None:
+    """Warn if some row of (R, N) probabilities lies in states that the results leave out."""
+    if len(fit.shown) < fit.n_states and (probabilities[:, fit.shown].sum(1) < LEAST_IN_USE).any():
+        warn_of(
+            [
+                "A reading fits none of the states in use, so the probabilities among those say "
+                "little. To learn its state, fit a model to data that include it."
+            ]
+        )
