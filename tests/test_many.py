@@ -87,6 +87,7 @@ def assert_posterior(fit, y):
         assert abs(draws.std() / sd - 1) < 4 / 80**0.5
 
 
+@pytest.mark.slow
 def test_each_fit_has_the_posterior_of_its_own_data(expected):
     for name, y in DATA.items():
         assert_posterior(expected[name], y)
@@ -103,6 +104,7 @@ def test_new_data_of_another_length_compile_nothing(expected):
     assert abs(fits[0].posterior["mu"].mean() - y[:, 0].mean()) < 0.1
 
 
+@pytest.mark.slow
 def test_reused_code_runs_in_place_operations_in_a_safe_order():
     for size in 20, 30:
         rows, y = np.random.default_rng(size).integers(3, size=(2, size))

@@ -80,7 +80,9 @@ def test_far_readings_go_to_the_likeliest_state_in_use(fitted, state):
 
 
 def test_a_feed_warns_of_a_reading_that_fits_no_state_in_use(fitted):
-    live = ns.LiveFilter(fitted[0], max_draws=10, **fitted[1])
+    idata = fitted[0].isel(chain=[0], draw=[0]).copy(deep=True)
+    idata.posterior["y_covariance"][0, 0, 3:] = 1e4 * np.eye(2)
+    live = ns.LiveFilter(idata, **fitted[1])
     with pytest.warns(UserWarning, match="fits none of the states in use"):
         live.update(FRAME.iloc[0] + 100)
 
@@ -141,6 +143,7 @@ def test_the_run_says_when_max_states_binds(fitted):
 
 
 @pytest.mark.parametrize("durations", ["weibull", "geometric"])
+@pytest.mark.slow
 def test_tiny_weights_survive_pymcs_transforms(durations):
     model = ns.build_model(FRAME, "auto", durations=durations)
     step = make_step(model)

@@ -48,6 +48,7 @@ def density(row, weights, means, covariances):
 @pytest.mark.parametrize(
     ("covariance", "components"), [("full", 2), ("diagonal", 3), ("tied", 2), ("tied", 1)]
 )
+@pytest.mark.slow
 def test_several_channels_with_holes(covariance, components):
     data = frame()
     model = ns.build_model(data, 2, covariance=covariance, components=components)

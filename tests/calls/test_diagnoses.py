@@ -158,6 +158,7 @@ def test_sample_many_reports_the_hidden_r_hat():
     assert any("larger than 1.01 for mean" in message for message in fits.warnings[0])
 
 
+@pytest.mark.slow
 def test_an_angle_near_pi_has_its_mean_and_sd():
     angles = np.random.default_rng(0).vonmises(np.pi * PATH, 4)
     priors = {"y_concentration": 4.0}

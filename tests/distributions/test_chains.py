@@ -26,6 +26,7 @@ def test_logp_and_draws_through_pymc():
     assert_frequencies(paths, np.exp(priors), pm.draw(path, 4000, random_seed=0))
 
 
+@pytest.mark.slow
 def test_predictive_sampling_dims_and_graph():
     with pm.Model(coords={"time": range(30), "state": ["a", "b"]}) as model:
         rates = pm.Gamma("rates", 20, 4, dims="state")

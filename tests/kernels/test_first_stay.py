@@ -56,6 +56,7 @@ LAWS = [
 
 
 @pytest.mark.parametrize("shift", [0, 7])
+@pytest.mark.slow
 def test_a_stay_that_covers_the_series_has_its_survival_sum(shift):
     for durations, law in LAWS:
         with np.errstate(all="ignore"):

@@ -49,6 +49,7 @@ def run(tmp_path_factory):
     return printed
 
 
+@pytest.mark.slow
 def test_a_cached_caller_compiles_a_branch_when_it_first_runs(run):
     script = "print(caller(5, {}), len(halve.dispatcher.signatures))\n"
     hits = "print(len(caller.dispatcher.stats.cache_hits))"

@@ -91,6 +91,7 @@ def test_tools_decode_a_new_subject_and_agree_with_each_other(model):
     xr.testing.assert_equal(first, second)
 
 
+@pytest.mark.slow
 def test_stored_effects_serve_only_the_data_that_they_were_drawn_for(model):
     idata = trace(np.tile(MEANS, (20, 1)))
     high, low = (ns.with_data(model, subjects({"x": baseline})) for baseline in (3.0, -3.0))

@@ -97,6 +97,7 @@ def test_the_same_draws_on_one_core_or_two(context):
     assert (one.posterior["eps"][0] != one.posterior["eps"][1]).all()
 
 
+@pytest.mark.slow
 def test_initial_values_choose_the_labels_and_far_modes_are_reported(caplog):
     truth, y = experiment(0)
     symbols = np.full((3, 7), 0.4 / 6) + np.eye(3, 7) * (0.6 - 0.4 / 6)

@@ -126,6 +126,7 @@ def test_initial_values_mend_an_invalid_default():
     assert np.isfinite(idata.sample_stats["lp"]).all()
 
 
+@pytest.mark.slow
 def test_data_that_only_the_initial_values_rule_out():
     with pm.Model():
         top = pm.Exponential("top", 1, shape=3)
